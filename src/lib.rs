@@ -1,1 +1,3 @@
 //! The syncer.
+
+pub mod serve;

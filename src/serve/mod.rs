@@ -1,0 +1,3 @@
+//! What the syncer serves to others.
+
+pub mod dns;
