@@ -1,3 +1,4 @@
 //! The syncer.
 
+pub mod api;
 pub mod serve;

@@ -1,0 +1,100 @@
+//! Finds and reads a kubeconfig as `kubectl` does, and turns it into what a connection needs.
+//!
+//! No error quotes the file or a plugin's output: both hold keys and tokens.
+
+mod access;
+mod files;
+mod plugin;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, io, path::PathBuf};
+
+pub(crate) use access::Access;
+pub(crate) use settings::Settings;
+
+/// Which of the two clusters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// The virtual cluster.
+    Tenant,
+    /// The cluster with the machines.
+    Super,
+}
+
+impl Side {
+    /// The word in flags and metric labels.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Tenant => "tenant",
+            Self::Super => "super",
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tenant => "tenant",
+            Self::Super => "super cluster",
+        })
+    }
+}
+
+/// Where one cluster's address and credentials come from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The cluster that it leads to.
+    pub side: Side,
+    /// Without one: the pod's own account, else the files in `$KUBECONFIG`, merged, else `~/.kube/config`.
+    pub path: Option<PathBuf>,
+    /// Overrides `current-context`.
+    pub context: Option<String>,
+}
+
+/// A kubeconfig that cannot be used. The message names the file, the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the {side} kubeconfig {origin}: {cause}; {}", cause.fix(*side))]
+pub struct Error {
+    side: Side,
+    origin: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("{0}")]
+    Read(io::Error),
+    #[error("it is neither UTF-8 nor UTF-16 with a byte-order mark")]
+    Encoding,
+    #[error("it is not a valid kubeconfig in YAML or JSON{0}")]
+    Syntax(String),
+    #[error("it defines no context, so it is empty or not a kubeconfig")]
+    Empty,
+    #[error("it has no current-context (its contexts: {0})")]
+    NoContext(String),
+    #[error("it has no context {name:?} (its contexts: {known})")]
+    UnknownContext { name: String, known: String },
+    #[error("its context names the {kind} {name:?}, which it does not define")]
+    Dangling { kind: &'static str, name: String },
+    #[error("cannot read its {field} {path:?}: {error}")]
+    NamedFile { field: &'static str, path: PathBuf, error: io::Error },
+    #[error("its {0} {1}")]
+    Field(&'static str, &'static str),
+    #[error("cannot set up TLS with its certificate-authority, or the system's if it has none: {0}")]
+    Tls(String),
+    #[error("its exec plugin {command:?} {problem}")]
+    Plugin { command: String, problem: String },
+}
+
+impl Cause {
+    fn fix(&self, side: Side) -> String {
+        let side = side.label();
+        match self {
+            Self::Read(_) | Self::Empty => format!("give a kubeconfig's path with --{side}-kubeconfig"),
+            Self::NoContext(_) | Self::UnknownContext { .. } => format!("choose one with --{side}-context"),
+            _ => format!("correct that, or give another file with --{side}-kubeconfig"),
+        }
+    }
+}

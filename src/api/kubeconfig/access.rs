@@ -1,0 +1,202 @@
+//! Turns settings into a server address, a TLS configuration and the headers of every request.
+
+use std::{convert::Infallible, net::IpAddr, sync::Arc};
+
+use futures::FutureExt;
+use http::{HeaderMap, HeaderValue, Request, Response, Uri, header, uri::Scheme};
+use jiff::Timestamp;
+use kube::{
+    Config,
+    client::ConfigExt,
+    config::{AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedCluster, NamedContext},
+};
+use rustls::{
+    ClientConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use tower::{ServiceBuilder, ServiceExt};
+
+use super::{Cause, Error, Settings, files::present, plugin, settings::Credentials};
+
+const USER_AGENT: &str = concat!("syncer/", env!("CARGO_PKG_VERSION"));
+
+/// Everything that it takes to call one API server.
+pub(crate) struct Access {
+    /// Has a scheme and an authority, and perhaps a path prefix.
+    pub(crate) server: Uri,
+    pub(crate) proxy: Option<Uri>,
+    /// None for an `http://` server.
+    pub(crate) tls: Option<(ServerName<'static>, ClientConfig)>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) namespace: String,
+    /// Whether running the plugin again may give other credentials.
+    pub(crate) from_plugin: bool,
+    pub(crate) expiry: Option<Timestamp>,
+}
+
+impl Access {
+    /// Checks `settings`, and runs their plugin if they have no credentials of their own.
+    pub(crate) async fn new(settings: &Settings) -> Result<Self, Error> {
+        Self::build(settings).await.map_err(|cause| settings.error(cause))
+    }
+
+    async fn build(Settings { cluster, user, credentials, namespace, .. }: &Settings) -> Result<Self, Cause> {
+        let mut config = cluster_config(cluster)?;
+        let mut access = Self {
+            server: config.cluster_url.clone(),
+            proxy: proxy(cluster, &config)?,
+            tls: None,
+            headers: HeaderMap::new(),
+            namespace: namespace.clone(),
+            from_plugin: false,
+            expiry: None,
+        };
+        // Like kubectl, send no credentials in the clear.
+        if access.server.scheme() == Some(&Scheme::HTTPS) {
+            let mut credentials = credentials.clone();
+            if let (Some(exec), None, None) = (&user.exec, &credentials.token, &credentials.certificate) {
+                (credentials, access.expiry) = plugin::run(exec, cluster).await?;
+                access.from_plugin = true;
+            }
+            access.tls = Some((server_name(&config)?, tls(&config, &credentials)?));
+            config.auth_info = header_credentials(user, credentials.token)?;
+        }
+        access.headers = headers(&config).ok_or(Cause::Field("user", "has an `as` field that is not plain text"))?;
+        Ok(access)
+    }
+}
+
+fn cluster_config(cluster: &Cluster) -> Result<Config, Cause> {
+    const BAD_SERVER: Cause = Cause::Field("server", "is not a URL like https://host:6443");
+    let server = present(cluster.server.clone()).ok_or(Cause::Field("cluster", "has no server"))?;
+    let server = if server.contains("://") { server } else { format!("https://{server}") };
+    let name = String::from("chosen");
+    let config = Config::try_from(Kubeconfig {
+        clusters: vec![NamedCluster {
+            name: name.clone(),
+            cluster: Some(Cluster { server: Some(server), ..cluster.clone() }),
+            ..NamedCluster::default()
+        }],
+        contexts: vec![NamedContext {
+            name: name.clone(),
+            context: Some(Context { cluster: name.clone(), ..Context::default() }),
+            ..NamedContext::default()
+        }],
+        current_context: Some(name),
+        ..Kubeconfig::default()
+    })
+    .map_err(|error| match error {
+        KubeconfigError::ParseProxyUrl(_) => BAD_PROXY,
+        KubeconfigError::ParseNoProxy(_) => Cause::Field("proxy", "has a $NO_PROXY that cannot be parsed"),
+        KubeconfigError::ParseCertificates(_) => BAD_AUTHORITY,
+        _ => BAD_SERVER,
+    })?;
+    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) || !has_address(&config.cluster_url) {
+        return Err(BAD_SERVER);
+    }
+    if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        return Err(Cause::Field("server", "has a user name in its URL, which belongs under `users`"));
+    }
+    match &config.root_cert {
+        Some(roots) if roots.is_empty() => Err(BAD_AUTHORITY),
+        Some(_) if config.accept_invalid_certs => {
+            Err(Cause::Field("cluster", "has both a certificate-authority and insecure-skip-tls-verify"))
+        }
+        _ => Ok(config),
+    }
+}
+
+const BAD_AUTHORITY: Cause = Cause::Field("certificate-authority", "holds no PEM certificate");
+const BAD_PROXY: Cause = Cause::Field("proxy-url (or $HTTPS_PROXY)", "is not an http, https or socks5 URL");
+
+/// `Uri` takes a port that is no number for no port, which would lead to 443 instead.
+fn has_address(url: &Uri) -> bool {
+    let Some(authority) = url.authority() else { return false };
+    !authority.host().is_empty() && (authority.port().is_some() || authority.as_str().ends_with(authority.host()))
+}
+
+/// As in Go: `proxy-url` always applies, and `$HTTPS_PROXY` never to loopback.
+fn proxy(cluster: &Cluster, config: &Config) -> Result<Option<Uri>, Cause> {
+    let host = bare_host(&config.cluster_url);
+    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let url = match (present(cluster.proxy_url.clone()), &config.proxy_url) {
+        (Some(url), _) => url,
+        (None, Some(url)) if !is_local && config.cluster_url.scheme() == Some(&Scheme::HTTPS) => {
+            if url.scheme().is_some() { url.to_string() } else { format!("http://{url}") }
+        }
+        (None, _) => return Ok(None),
+    };
+    let url: Uri = url.parse().map_err(|_| BAD_PROXY)?;
+    let is_valid = matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h")) && has_address(&url);
+    if is_valid { Ok(Some(url)) } else { Err(BAD_PROXY) }
+}
+
+fn bare_host(url: &Uri) -> &str {
+    url.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+fn server_name(config: &Config) -> Result<ServerName<'static>, Cause> {
+    let (field, name) = match present(config.tls_server_name.clone()) {
+        Some(name) => ("tls-server-name", name),
+        None => ("server", bare_host(&config.cluster_url).to_owned()),
+    };
+    name.try_into().map_err(|_| Cause::Field(field, "has neither a DNS name nor an IP address"))
+}
+
+fn tls(config: &Config, credentials: &Credentials) -> Result<ClientConfig, Cause> {
+    let mut tls = config.rustls_client_config().map_err(|error| Cause::Tls(error.to_string()))?;
+    let (certificate, key) = match (&credentials.certificate, &credentials.key) {
+        (Some(certificate), Some(key)) => (certificate, key),
+        (Some(_), None) => return Err(Cause::Field("client-certificate", "has no client-key")),
+        (None, Some(_)) => return Err(Cause::Field("client-key", "has no client-certificate")),
+        (None, None) => return Ok(tls),
+    };
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>().unwrap_or_default();
+    let leaf = chain.first().ok_or(Cause::Field("client-certificate", "holds no PEM certificate"))?;
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .ok()
+        .and_then(|key| tls.crypto_provider().key_provider.load_private_key(key).ok())
+        .ok_or(Cause::Field(
+            "client-key",
+            "is not an unencrypted PEM key (RSA of 2048 bits or more, P-256, P-384, Ed25519)",
+        ))?;
+    // rustls's own check refuses the X.509 version 1 that `openssl x509 -req` makes and Kubernetes accepts.
+    if key.public_key().is_some_and(|public| !leaf.windows(public.len()).any(|bytes| bytes == &*public)) {
+        return Err(Cause::Field("client-key", "does not belong to its client-certificate"));
+    }
+    tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
+    Ok(tls)
+}
+
+/// Leaves kube nothing to fetch or refresh.
+fn header_credentials(user: &AuthInfo, token: Option<String>) -> Result<AuthInfo, Cause> {
+    if token.as_ref().is_some_and(|token| HeaderValue::from_str(token).is_err()) {
+        return Err(Cause::Field("token", "has a line break or another control character"));
+    }
+    Ok(AuthInfo {
+        username: present(user.username.clone()),
+        token: token.map(Into::into),
+        impersonate: present(user.impersonate.clone()),
+        impersonate_uid: present(user.impersonate_uid.clone()),
+        exec: None,
+        ..user.clone()
+    })
+}
+
+/// Passes one empty request through kube's layers, so that the real ones need not.
+fn headers(config: &Config) -> Option<HeaderMap> {
+    let mut headers = ServiceBuilder::new()
+        .option_layer(config.auth_layer().ok()?)
+        .layer(config.extra_headers_layer().ok()?)
+        .map_err(tower::BoxError::from)
+        .service_fn(|request: Request<String>| async {
+            Ok::<_, Infallible>(Response::new(request.into_parts().0.headers))
+        })
+        .oneshot(Request::default())
+        .now_or_never()?
+        .ok()?
+        .into_body();
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    Some(headers)
+}

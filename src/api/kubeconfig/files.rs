@@ -1,0 +1,102 @@
+//! Reads kubeconfigs and the files they name, and remembers what it read so that a change is noticed.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use kube::config::{Kubeconfig, KubeconfigError};
+use ring::digest::{SHA256, digest};
+
+use super::Cause;
+
+/// Far above any real kubeconfig; stops a device or a disk image given by mistake.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// The files behind one set of credentials, each with a digest of its content, if it had any.
+#[derive(Clone, Default)]
+pub(super) struct Files(Vec<(PathBuf, Option<Vec<u8>>)>);
+
+impl Files {
+    pub(super) fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        let content = read(path);
+        // A pipe, as in `--tenant-kubeconfig <(...)`, can be read only once.
+        if path.is_file() || content.is_err() {
+            self.0.push((path.to_owned(), fingerprint(&content)));
+        }
+        content
+    }
+
+    /// Compares contents: a mounted Secret changes by a swapped symlink, whatever the times say.
+    pub(super) fn changed(&self) -> bool {
+        self.0.iter().any(|(path, seen)| fingerprint(&read(path)) != *seen)
+    }
+
+    /// Parses one kubeconfig, and makes the paths in it independent of the working directory.
+    pub(super) fn kubeconfig(&mut self, path: &Path) -> Result<Kubeconfig, Cause> {
+        let text = decode(&self.read(path).map_err(Cause::Read)?).ok_or(Cause::Encoding)?;
+        let mut config = Kubeconfig::from_yaml(&text).map_err(syntax)?;
+        let path = std::path::absolute(path).map_err(Cause::Read)?;
+        let anchor = |file: &mut Option<String>| {
+            *file = present(file.take()).map(|file| path.with_file_name(file).to_string_lossy().into_owned());
+        };
+        for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+            anchor(&mut cluster.certificate_authority);
+        }
+        for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+            anchor(&mut user.client_certificate);
+            anchor(&mut user.client_key);
+            anchor(&mut user.token_file);
+            // A bare command is looked up on PATH.
+            if let Some(exec) = &mut user.exec
+                && exec.command.as_ref().is_some_and(|command| command.contains('/'))
+            {
+                anchor(&mut exec.command);
+            }
+        }
+        config.current_context = present(config.current_context);
+        Ok(config)
+    }
+}
+
+/// To `kubectl`, an empty string is a field that is not set.
+pub(super) fn present(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark, as PowerShell's `>` writes it.
+pub(super) fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+    .filter(|text: &String| !text.contains('\0'))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut content)? as u64 == MAX_FILE_BYTES {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(content)
+}
+
+fn fingerprint(content: &io::Result<Vec<u8>>) -> Option<Vec<u8>> {
+    content.as_ref().ok().map(|content| digest(&SHA256, content).as_ref().to_vec())
+}
+
+/// Keeps only the position: the parser's own message quotes the lines around it.
+pub(super) fn syntax(error: KubeconfigError) -> Cause {
+    Cause::Syntax(match error {
+        KubeconfigError::Parse(error) => {
+            error.location().map(|at| format!(" (line {}, column {})", at.line(), at.column())).unwrap_or_default()
+        }
+        _ => " (its kind or apiVersion differs from that of the document before)".to_owned(),
+    })
+}

@@ -1,0 +1,4 @@
+//! Talking to one API server.
+
+pub mod kubeconfig;
+pub mod transport;

@@ -1,0 +1,39 @@
+//! Why a request got no answer.
+
+use std::{io, iter, time::Duration};
+
+use tower::BoxError;
+
+/// A request that got no answer, or only part of one. The message has the whole chain of causes.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The server, or the proxy, took too long.
+    #[error("no answer within {0:?}")]
+    Deadline(Duration),
+    /// The server's certificate does not verify.
+    #[error("{0}")]
+    Certificate(String),
+    /// The connection could not be made, or broke.
+    #[error("{0}")]
+    Connection(String),
+}
+
+impl Error {
+    /// Whether the server's certificate failed to verify, which waiting will not mend.
+    pub fn is_certificate(&self) -> bool {
+        matches!(self, Self::Certificate(_))
+    }
+
+    pub(super) fn caused_by(error: impl Into<BoxError>) -> Self {
+        let error = error.into();
+        let chain = || iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
+        let mut causes: Vec<_> = chain().map(ToString::to_string).collect();
+        causes.dedup_by(|cause, effect| effect.contains(cause.as_str()));
+        let message = causes.join(": ");
+        // `io::Error::source` skips the error that it wraps.
+        let is_certificate = chain()
+            .filter_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+            .any(|error| matches!(error, rustls::Error::InvalidCertificate(_)));
+        if is_certificate { Self::Certificate(message) } else { Self::Connection(message) }
+    }
+}

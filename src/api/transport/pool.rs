@@ -1,0 +1,161 @@
+//! Shares connections by stream count. hyper's own pool puts every request on one HTTP/2 connection,
+//! where those beyond the server's limit wait for as long as the watches before them last.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, Uri, header};
+use http_body_util::Full;
+use hyper::body::{Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+
+use super::{
+    Error,
+    dial::{Connection, Dialer, Http1, Http2},
+};
+
+const MAX_IDLE_HTTP1: usize = 32;
+
+/// The connections of one lane.
+#[derive(Default)]
+pub(super) struct Pool {
+    http2: Mutex<Vec<Http2>>,
+    idle_http1: Arc<Mutex<Vec<Http1>>>,
+    /// Held while dialling, since one new connection serves all who wait.
+    last_dial: tokio::sync::Mutex<LastDial>,
+}
+
+#[derive(Default)]
+enum LastDial {
+    #[default]
+    Shareable,
+    Http1,
+    Failed(Instant, Error),
+}
+
+impl Pool {
+    /// Sends a request whose URI is absolute.
+    pub(super) async fn send(
+        &self,
+        dialer: &Dialer,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<Body>, Error> {
+        let uri = request.uri().clone();
+        loop {
+            let (connection, is_new) = match self.with_room() {
+                Some(connection) => (connection, false),
+                None => self.dial(dialer).await?,
+            };
+            let mut failure = match connection {
+                Connection::Http2(mut stream) => match stream.sender.try_send_request(request).await {
+                    Ok(response) => return Ok(response.map(|data| Body { data, _stream: Some(stream) })),
+                    Err(failure) => failure,
+                },
+                Connection::Http1(mut sender) => match sender.try_send_request(for_http1(request)).await {
+                    Ok(response) => {
+                        self.keep_when_done(sender);
+                        return Ok(response.map(|data| Body { data, _stream: None }));
+                    }
+                    Err(failure) => failure,
+                },
+            };
+            // A kept connection may have closed just now. A request that comes back was never on the wire.
+            request =
+                failure.take_message().filter(|_| !is_new).ok_or_else(|| Error::caused_by(failure.into_error()))?;
+            *request.uri_mut() = uri.clone();
+            request.headers_mut().remove(header::HOST);
+        }
+    }
+
+    /// Closes what a burst has left behind.
+    pub(super) fn trim(&self) {
+        let mut is_first = true;
+        self.http2
+            .lock()
+            .retain(|http2| !http2.sender.is_closed() && (std::mem::take(&mut is_first) || http2.open_streams() > 0));
+        self.idle_http1.lock().truncate(1);
+    }
+
+    /// Takes from the oldest connection with room, so that the newer ones drain.
+    fn with_room(&self) -> Option<Connection> {
+        let mut http2 = self.http2.lock();
+        http2.retain(|http2| !http2.sender.is_closed());
+        let shared = http2.iter().find(|http2| http2.has_room()).cloned();
+        shared.map(Connection::Http2).or_else(|| self.idle_http1.lock().pop().map(Connection::Http1))
+    }
+
+    /// A connection with room, and whether it is new.
+    async fn dial(&self, dialer: &Dialer) -> Result<(Connection, bool), Error> {
+        let waiting_since = Instant::now();
+        let mut last = self.last_dial.lock().await;
+        if let Some(connection) = self.with_room() {
+            return Ok((connection, false));
+        }
+        let connection = match &*last {
+            LastDial::Failed(at, error) if *at > waiting_since => return Err(error.clone()),
+            LastDial::Http1 => {
+                drop(last);
+                let connection = dialer.connect().await;
+                last = self.last_dial.lock().await;
+                connection
+            }
+            _ => dialer.connect().await,
+        };
+        *last = match &connection {
+            Ok(Connection::Http1(_)) => LastDial::Http1,
+            Ok(Connection::Http2(http2)) => {
+                self.http2.lock().push(http2.clone());
+                LastDial::Shareable
+            }
+            Err(error) => LastDial::Failed(Instant::now(), error.clone()),
+        };
+        Ok((connection?, true))
+    }
+
+    fn keep_when_done(&self, mut sender: Http1) {
+        let idle = self.idle_http1.clone();
+        tokio::spawn(async move {
+            if sender.ready().await.is_ok() && idle.lock().len() < MAX_IDLE_HTTP1 {
+                idle.lock().push(sender);
+            }
+        });
+    }
+}
+
+/// Moves the authority from the URI to the `Host` header.
+pub(super) fn for_http1<B>(mut request: Request<B>) -> Request<B> {
+    let uri = std::mem::take(request.uri_mut()).into_parts();
+    if let Some(host) = uri.authority.and_then(|authority| authority.as_str().parse().ok()) {
+        request.headers_mut().insert(header::HOST, host);
+    }
+    *request.uri_mut() = uri.path_and_query.map(Uri::from).unwrap_or_default();
+    request
+}
+
+/// An answer's body. Its stream counts until it is dropped.
+pub(super) struct Body {
+    data: Incoming,
+    _stream: Option<Http2>,
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        Pin::new(&mut self.data).poll_frame(cx).map_err(Error::caused_by)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.data.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.data.size_hint()
+    }
+}
