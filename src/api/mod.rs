@@ -1,4 +1,5 @@
 //! Talking to one API server.
 
+pub(crate) mod key_pair;
 pub mod kubeconfig;
 pub mod transport;

@@ -57,7 +57,11 @@ pub type Observer = Arc<dyn Fn(&'static str, u16) + Send + Sync>;
 
 /// The way to one API server. Clones share connections and the rate limit.
 #[derive(Clone)]
-pub struct Transport(Arc<Shared>);
+pub struct Transport {
+    shared: Arc<Shared>,
+    /// One for all watches, since each has a task and a buffer.
+    watch_client: kube::Client,
+}
 
 struct Shared {
     session: RwLock<Arc<Session>>,
@@ -78,55 +82,58 @@ impl Transport {
             rejected: Arc::default(),
         });
         tokio::spawn(rotation::follow(Arc::downgrade(&shared), shared.rejected.clone(), source, settings));
-        Ok(Self(shared))
+        let for_watches = shared.clone();
+        let service = tower::service_fn(move |request| for_watches.clone().list_or_watch(request));
+        let watch_client = kube::Client::new(service, shared.session().namespace());
+        Ok(Self { shared, watch_client })
     }
 
     /// Waits until the rate limit allows one more request. First come, first served.
     pub async fn admit(&self) {
-        self.0.limiter.admit().await;
+        self.shared.limiter.admit().await;
     }
 
     /// Sends a request whose URI is a path and query, and reads the whole answer, within 30 s.
     /// The caller has been [admitted](Self::admit).
     pub async fn send(&self, lane: Lane, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        self.exchange(lane, request, DEADLINE, MAX_BODY_BYTES).await
+        self.shared.exchange(lane, request, DEADLINE, MAX_BODY_BYTES).await
     }
 
     /// A client for `kube_runtime::watcher`. Every request waits for the rate limit.
     /// A failure to get an answer is a `kube::Error::Service` that holds an [`Error`].
     pub fn watch_client(&self) -> kube::Client {
-        let transport = self.clone();
-        let service = tower::service_fn(move |request| transport.clone().list_or_watch(request));
-        kube::Client::new(service, self.namespace())
+        self.watch_client.clone()
     }
 
     /// Sends a request on an HTTP/1.1 connection of its own, which may be upgraded. There is no deadline.
     pub async fn relay(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Error> {
         let verb = verb::of(&request);
-        self.observe(verb, self.session().send_alone(request).await)
+        self.shared.observe(verb, self.shared.session().send_alone(request).await)
     }
 
     /// The server's URL.
     pub fn server(&self) -> Uri {
-        self.session().server().clone()
+        self.shared.session().server().clone()
     }
 
     /// The context's namespace, or the pod's own.
     pub fn namespace(&self) -> String {
-        self.session().namespace().to_owned()
+        self.shared.session().namespace().to_owned()
     }
+}
 
+impl Shared {
     fn session(&self) -> Arc<Session> {
-        self.0.session.read().clone()
+        self.session.read().clone()
     }
 
     async fn list_or_watch(
-        self,
+        self: Arc<Self>,
         request: Request<kube::client::Body>,
     ) -> Result<Response<Either<Full<Bytes>, Body>>, Error> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect_bytes().await.map_err(Error::caused_by)?);
-        self.admit().await;
+        self.limiter.admit().await;
         if verb::of(&request) == "watch" {
             let answer = within(DEADLINE, self.session().send(Lane::Watch, request)).await;
             Ok(self.observe("watch", answer)?.map(Either::Right))
@@ -155,9 +162,9 @@ impl Transport {
     fn observe<B>(&self, verb: &'static str, answer: Result<Response<B>, Error>) -> Result<Response<B>, Error> {
         let status = answer.as_ref().ok().map(Response::status);
         if status == Some(StatusCode::UNAUTHORIZED) {
-            self.0.rejected.notify_one();
+            self.rejected.notify_one();
         }
-        (self.0.observer)(verb, status.map_or(0, |status| status.as_u16()));
+        (self.observer)(verb, status.map_or(0, |status| status.as_u16()));
         answer
     }
 }

@@ -1,3 +1,4 @@
 //! What the syncer serves to others.
 
 pub mod dns;
+pub mod kubelet;

@@ -10,14 +10,11 @@ use kube::{
     client::ConfigExt,
     config::{AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedCluster, NamedContext},
 };
-use rustls::{
-    ClientConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    sign::{CertifiedKey, SingleCertAndKey},
-};
+use rustls::{ClientConfig, pki_types::ServerName, sign::SingleCertAndKey};
 use tower::{ServiceBuilder, ServiceExt};
 
 use super::{Cause, Error, Settings, files::present, plugin, settings::Credentials};
+use crate::api::key_pair::{self, Flaw};
 
 const USER_AGENT: &str = concat!("syncer/", env!("CARGO_PKG_VERSION"));
 
@@ -152,20 +149,10 @@ fn tls(config: &Config, credentials: &Credentials) -> Result<ClientConfig, Cause
         (None, Some(_)) => return Err(Cause::Field("client-key", "has no client-certificate")),
         (None, None) => return Ok(tls),
     };
-    let chain: Vec<_> = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>().unwrap_or_default();
-    let leaf = chain.first().ok_or(Cause::Field("client-certificate", "holds no PEM certificate"))?;
-    let key = PrivateKeyDer::from_pem_slice(key)
-        .ok()
-        .and_then(|key| tls.crypto_provider().key_provider.load_private_key(key).ok())
-        .ok_or(Cause::Field(
-            "client-key",
-            "is not an unencrypted PEM key (RSA of 2048 bits or more, P-256, P-384, Ed25519)",
-        ))?;
-    // rustls's own check refuses the X.509 version 1 that `openssl x509 -req` makes and Kubernetes accepts.
-    if key.public_key().is_some_and(|public| !leaf.windows(public.len()).any(|bytes| bytes == &*public)) {
-        return Err(Cause::Field("client-key", "does not belong to its client-certificate"));
-    }
-    tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
+    let pair = key_pair::parse(certificate, key).map_err(|flaw| {
+        Cause::Field(if flaw == Flaw::Certificate { "client-certificate" } else { "client-key" }, flaw.describe())
+    })?;
+    tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
     Ok(tls)
 }
 

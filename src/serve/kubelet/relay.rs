@@ -1,0 +1,129 @@
+//! Passes one request to the super cluster's API server, and then bytes both ways.
+//!
+//! An API server takes every protocol that a kubelet does, so the two ends agree on SPDY or WebSocket
+//! between themselves, and no frame is decoded here.
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::{body::Incoming, upgrade};
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use super::{Tasks, client::Client, refusal::Refusal};
+
+pub(super) type Body = Either<Full<Bytes>, Incoming>;
+
+/// All that the handshakes need. Above all, no `Authorization` or `Impersonate-*` may travel.
+const HEADERS: [&str; 10] = [
+    "connection",
+    "upgrade",
+    "content-type",
+    "sec-websocket-accept",
+    "sec-websocket-extensions",
+    "sec-websocket-key",
+    "sec-websocket-protocol",
+    "sec-websocket-version",
+    "x-stream-protocol-version",
+    "x-accepted-stream-protocol-versions",
+];
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+pub(super) async fn relay(
+    host: &Client,
+    request: Request<Incoming>,
+    uri: &str,
+    tasks: &Tasks,
+) -> Result<Response<Body>, Refusal> {
+    let upstream = Request::builder().method(request.method()).uri(uri).body(Bytes::new());
+    let mut upstream = upstream.map_err(|_| Refusal::new(StatusCode::URI_TOO_LONG, "the command is too long"))?;
+    *upstream.headers_mut() = allowed(request.headers());
+    host.transport.admit().await;
+    let answer = host.transport.relay(upstream).await.map_err(|error| host.failed(&error))?;
+
+    let (status, headers) = (answer.status(), allowed(answer.headers()));
+    let mut response = Response::new(match status {
+        StatusCode::SWITCHING_PROTOCOLS => {
+            let (caller, pod) = (upgrade::on(request), upgrade::on(answer));
+            tasks.spawn(async {
+                if let Ok((caller, pod)) = tokio::try_join!(caller, pod) {
+                    splice(TokioIo::new(caller), TokioIo::new(pod)).await;
+                }
+            });
+            Either::Left(Full::default())
+        }
+        status if status.is_success() => Either::Right(answer.into_body()),
+        _ => return Err(refusal(answer).await),
+    });
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    Ok(response)
+}
+
+fn allowed(headers: &HeaderMap) -> HeaderMap {
+    let headers = headers.iter().filter(|(name, _)| HEADERS.contains(&name.as_str()));
+    headers.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// An API server's Status as a kubelet's plain text.
+async fn refusal(answer: Response<Incoming>) -> Refusal {
+    let (head, body) = answer.into_parts();
+    let body = Limited::new(body, MAX_ERROR_BYTES).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let message = status["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
+    // These are about the syncer's credentials, and must not pass for a verdict on the caller's.
+    if matches!(head.status.as_u16(), 300..=399 | 401 | 403) {
+        return Refusal::new(StatusCode::BAD_GATEWAY, format!("the super cluster refused: {message}"));
+    }
+    Refusal::new(head.status, message)
+}
+
+/// `copy_bidirectional` stops at the first error: a ping sent to a pod that has just finished would
+/// cut off the output that is still on its way to the caller.
+async fn splice(caller: impl AsyncRead + AsyncWrite, pod: impl AsyncRead + AsyncWrite) {
+    let ((mut from_caller, mut to_caller), (mut from_pod, mut to_pod)) = (io::split(caller), io::split(pod));
+    let input = async {
+        let _ = io::copy(&mut from_caller, &mut to_pod).await;
+        let _ = to_pod.shutdown().await;
+        // Closing a socket with unread bytes resets it, which also discards output.
+        io::copy(&mut from_caller, &mut io::sink()).await
+    };
+    let output = async {
+        let _ = io::copy(&mut from_pod, &mut to_caller).await;
+        to_caller.shutdown().await
+    };
+    // Only the caller's errors get here, and then there is nobody left to tell.
+    let _ = tokio::try_join!(input, output);
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn output_arrives_whole_although_the_pod_takes_no_more_input() {
+        let ((mut caller, near), (far, mut pod)) = (io::duplex(16), io::duplex(1 << 20));
+        pod.write_all(&[7; 100_000]).await.unwrap();
+        drop(pod);
+        let relay = tokio::spawn(splice(near, far));
+        caller.write_all(&[0; 20_000]).await.unwrap();
+        let mut output = Vec::new();
+        caller.read_to_end(&mut output).await.unwrap();
+        assert_eq!(output, [7; 100_000]);
+        drop(caller);
+        relay.await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_outlasts_a_day_of_silence_and_the_end_of_its_input() {
+        let ((mut caller, near), (far, mut pod)) = (io::duplex(16), io::duplex(16));
+        tokio::spawn(splice(near, far));
+        tokio::time::sleep(std::time::Duration::from_secs(86_400)).await;
+        caller.shutdown().await.unwrap();
+        assert_eq!(pod.read(&mut [0]).await.unwrap(), 0);
+        pod.write_u8(7).await.unwrap();
+        assert_eq!(caller.read_u8().await.unwrap(), 7);
+    }
+}
