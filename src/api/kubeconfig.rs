@@ -4,6 +4,7 @@
 
 mod access;
 mod files;
+mod parse;
 mod plugin;
 mod settings;
 #[cfg(test)]
@@ -78,6 +79,8 @@ enum Cause {
     UnknownContext { name: String, known: String },
     #[error("its context names the {kind} {name:?}, which it does not define")]
     Dangling { kind: &'static str, name: String },
+    #[error("it defines the {kind} {name:?} twice")]
+    Duplicate { kind: &'static str, name: String },
     #[error("cannot read its {field} {path:?}: {error}")]
     NamedFile { field: &'static str, path: PathBuf, error: io::Error },
     #[error("its {0} {1}")]

@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kube::config::{Kubeconfig, KubeconfigError};
+use kube::config::Kubeconfig;
 use ring::digest::{SHA256, digest};
 
-use super::Cause;
+use super::{Cause, parse};
 
 /// Far above any real kubeconfig; stops a device or a disk image given by mistake.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -35,8 +35,7 @@ impl Files {
 
     /// Parses one kubeconfig, and makes the paths in it independent of the working directory.
     pub(super) fn kubeconfig(&mut self, path: &Path) -> Result<Kubeconfig, Cause> {
-        let text = decode(&self.read(path).map_err(Cause::Read)?).ok_or(Cause::Encoding)?;
-        let mut config = Kubeconfig::from_yaml(&text).map_err(syntax)?;
+        let mut config = parse::kubeconfig(&self.read(path).map_err(Cause::Read)?)?;
         let path = std::path::absolute(path).map_err(Cause::Read)?;
         let anchor = |file: &mut Option<String>| {
             *file = present(file.take()).map(|file| path.with_file_name(file).to_string_lossy().into_owned());
@@ -65,20 +64,6 @@ pub(super) fn present(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
-/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark, as PowerShell's `>` writes it.
-pub(super) fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-    .filter(|text: &String| !text.contains('\0'))
-}
-
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     if File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut content)? as u64 == MAX_FILE_BYTES {
@@ -89,14 +74,4 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 fn fingerprint(content: &io::Result<Vec<u8>>) -> Option<Vec<u8>> {
     content.as_ref().ok().map(|content| digest(&SHA256, content).as_ref().to_vec())
-}
-
-/// Keeps only the position: the parser's own message quotes the lines around it.
-pub(super) fn syntax(error: KubeconfigError) -> Cause {
-    Cause::Syntax(match error {
-        KubeconfigError::Parse(error) => {
-            error.location().map(|at| format!(" (line {}, column {})", at.line(), at.column())).unwrap_or_default()
-        }
-        _ => " (its kind or apiVersion differs from that of the document before)".to_owned(),
-    })
 }

@@ -11,7 +11,8 @@ use secrecy::ExposeSecret;
 
 use super::{
     Cause, Error, Side, Source,
-    files::{self, Files, present},
+    files::{Files, present},
+    parse,
 };
 
 const ACCOUNT_DIRECTORY: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -111,7 +112,7 @@ pub(super) fn merge(side: Side, paths: &[PathBuf], files: &mut Files) -> Result<
     paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
         match files.kubeconfig(path) {
             Err(Cause::Read(error)) if any_exists && error.kind() == io::ErrorKind::NotFound => Ok(merged),
-            next => next.and_then(|next| merged.merge(next).map_err(files::syntax)),
+            next => next.and_then(|next| merged.merge(next).map_err(parse::syntax)),
         }
         .map_err(|cause| Error { side, origin: path.display().to_string(), cause })
     })
@@ -147,7 +148,7 @@ fn read_named_files(Context { cluster, user, .. }: &mut Context, files: &mut Fil
             .map(Some)
             .map_err(|_| Cause::Field(field, "data is not base64")),
         (None, Some(path)) => match files.read(Path::new(&path)) {
-            Ok(content) => Ok(Some(files::decode(&content).map_or(content, String::into_bytes))),
+            Ok(content) => Ok(Some(parse::decode(&content).map_or(content, String::into_bytes))),
             Err(error) => Err(Cause::NamedFile { field, path: path.into(), error }),
         },
         (None, None) => Ok(None),

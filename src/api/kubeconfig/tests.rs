@@ -75,6 +75,20 @@ async fn reads_every_encoding_that_kubectl_does() {
 }
 
 #[tokio::test]
+async fn takes_repeated_keys_and_null_or_missing_fields() {
+    let yaml = "
+        current-context: unfinished
+        contexts: [{name: unfinished, context: {}}, {name: a, context: {cluster: c, user: u}}]
+        clusters: [{name: c, cluster: {server: 'https://one', certificate-authority: cert.pem}}]
+        users:
+        - {name: u, user: {token: abc}}
+        - user: {exec: {command: x, provideClusterInfo: null, interactiveMode: ''}, auth-provider: {config: null}}
+        extensions: [{name: x}]
+        current-context: a";
+    assert_eq!(open(yaml, None).await.unwrap().headers["authorization"], "Bearer abc");
+}
+
+#[tokio::test]
 async fn the_context_flag_overrides_the_current_context() {
     let text = config(json!({}), json!({})).to_string();
     assert_eq!(open(&text, None).await.unwrap().namespace, "default");
@@ -139,6 +153,7 @@ async fn an_error_names_the_file_the_cause_and_the_flag_but_no_secret() {
         (valid.replace(r#"context":"a""#, r#"context":"z""#).into(), r#"no context "z""#),
         (valid.replace(r#""user":"u""#, r#""user":"v""#).into(), r#"the user "v""#),
         (valid.replace(r#""cluster":"c""#, r#""cluster":"d""#).into(), r#"the cluster "d""#),
+        (valid.replace(r#""name":"b""#, r#""name":"a""#).into(), r#"the context "a" twice"#),
         (cluster(json!({"server": ""})), "has no server"),
         (cluster(json!({"server": "https://one:99999"})), "server is not a URL"),
         (cluster(json!({"server": "ftp://one"})), "server is not a URL"),

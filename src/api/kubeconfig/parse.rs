@@ -1,0 +1,78 @@
+//! From a file's bytes to a kubeconfig, taking what `kubectl` takes.
+
+use std::collections::HashSet;
+
+use kube::config::{Kubeconfig, KubeconfigError};
+use serde_json::{Map, Value};
+use serde_saphyr::DuplicateKeyPolicy;
+
+use super::Cause;
+
+pub(super) fn kubeconfig(bytes: &[u8]) -> Result<Kubeconfig, Cause> {
+    let text = decode(bytes).ok_or(Cause::Encoding)?;
+    // Only the strict reading can say on which line a file is wrong.
+    let config = Kubeconfig::from_yaml(&text).or_else(|error| lenient(&text).ok_or_else(|| syntax(error)))?;
+    unique("cluster", config.clusters.iter().map(|named| &named.name))?;
+    unique("user", config.auth_infos.iter().map(|named| &named.name))?;
+    unique("context", config.contexts.iter().map(|named| &named.name))?;
+    Ok(config)
+}
+
+fn unique<'a>(kind: &'static str, mut names: impl Iterator<Item = &'a String>) -> Result<(), Cause> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| Err(Cause::Duplicate { kind, name: name.clone() }))
+}
+
+/// In Go the last of two equal keys wins, and any field may be null or missing.
+fn lenient(text: &str) -> Option<Kubeconfig> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    let mut document = serde_saphyr::from_str_with_options(text, options).ok()?;
+    fill_in("", &mut document);
+    serde_json::from_value(document).ok()
+}
+
+fn fill_in(key: &str, value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(key, item)),
+        Value::Object(fields) if key != "extension" => {
+            fields.retain(|key, value| !(value.is_null() || key == "interactiveMode" && value == ""));
+            fields.iter_mut().for_each(|(key, value)| fill_in(key, value));
+            fields.extend(missing(key, fields));
+        }
+        _ => {}
+    }
+}
+
+fn missing(key: &str, fields: &Map<String, Value>) -> Vec<(String, Value)> {
+    let required: &[&str] = match key {
+        "clusters" | "users" | "contexts" | "auth-provider" => &["name"],
+        "extensions" => &["name", "extension"],
+        "context" => &["cluster"],
+        _ => &[],
+    };
+    required.iter().filter(|field| !fields.contains_key(**field)).map(|field| (field.to_string(), "".into())).collect()
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark, as PowerShell's `>` writes it.
+pub(super) fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+    .filter(|text: &String| !text.contains('\0'))
+}
+
+/// Keeps only the position: the parser's own message quotes the lines around it.
+pub(super) fn syntax(error: KubeconfigError) -> Cause {
+    Cause::Syntax(match error {
+        KubeconfigError::Parse(error) => {
+            error.location().map(|at| format!(" (line {}, column {})", at.line(), at.column())).unwrap_or_default()
+        }
+        _ => " (its kind or apiVersion differs from that of the document before)".to_owned(),
+    })
+}
