@@ -1,0 +1,122 @@
+//! Relays one connection, over one upstream connection of its own, so that either's end is the other's.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{SendRequest, handshake};
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::ServerName;
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::fault::Faults;
+use super::{ApiRequest, Fault};
+use crate::kubeconfig::Kubeconfig;
+use crate::runtime::Task;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+
+/// What a stock API server allows on a connection.
+const MAX_STREAMS: u32 = 100;
+
+pub struct Relay {
+    acceptor: TlsAcceptor,
+    connector: TlsConnector,
+    upstream: String,
+    faults: Arc<Faults>,
+}
+
+impl Relay {
+    pub fn new(acceptor: TlsAcceptor, upstream: &Kubeconfig, faults: Arc<Faults>) -> Self {
+        let mut tls = upstream.tls();
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        Self { acceptor, connector: Arc::new(tls).into(), upstream: upstream.address().to_owned(), faults }
+    }
+
+    pub async fn serve(self: Arc<Self>, client: TcpStream) -> Result<(), Error> {
+        let server = TcpStream::connect(&self.upstream).await?;
+        server.set_nodelay(true)?;
+        client.set_nodelay(true)?;
+        let server = self.connector.connect(ServerName::from(server.peer_addr()?.ip()), server).await?;
+        let (sender, upstream) = handshake(TokioExecutor::new(), TokioIo::new(server)).await?;
+        let client = TokioIo::new(self.acceptor.accept(client).await?);
+        let service = service_fn(move |request| self.clone().forward(sender.clone(), request));
+        let mut builder = Builder::new(TokioExecutor::new());
+        tokio::select! {
+            outcome = builder.max_concurrent_streams(MAX_STREAMS).serve_connection(client, service) => Ok(outcome?),
+            outcome = upstream => Ok(outcome?),
+        }
+    }
+
+    async fn forward(
+        self: Arc<Self>,
+        mut sender: SendRequest<Full<Bytes>>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Error> {
+        let (head, body) = request.into_parts();
+        let meaning = ApiRequest::parse(&head.method, &head.uri);
+        let body = body.collect().await?.to_bytes();
+        let rule = self.faults.on_request(&meaning);
+        if let Some(rule) = &rule {
+            match rule.fault {
+                Fault::Refuse(code) => return refusal(code),
+                Fault::Delay(delay) => sleep(delay).await,
+                Fault::Hold => rule.lifted().await,
+                Fault::LoseReply | Fault::DelayEvents(_) | Fault::HoldEvents => {}
+            }
+        }
+        let response = sender.send_request(Request::from_parts(head, Full::new(body))).await?;
+        if rule.is_some_and(|rule| rule.fault == Fault::LoseReply) {
+            return Err("the reply is lost".into());
+        }
+        Ok(response.map(|body| if meaning.verb == "watch" { self.events(meaning, body) } else { body.boxed_unsync() }))
+    }
+
+    /// Reads ahead of the client, so that delays do not add up and the server sees no slow reader.
+    fn events(self: Arc<Self>, watch: ApiRequest, mut body: Incoming) -> Body {
+        let (sender, receiver) = unbounded_channel();
+        let reader = Task::spawn(async move {
+            while let Some(frame) = body.frame().await {
+                let failed = frame.is_err();
+                if sender.send((frame, Instant::now(), self.faults.on_events(&watch))).is_err() || failed {
+                    break;
+                }
+            }
+        });
+        let frames = futures::stream::unfold((receiver, reader), |(mut receiver, reader)| async move {
+            let (frame, arrived, rule) = receiver.recv().await?;
+            if let Some(rule) = rule {
+                match rule.fault {
+                    Fault::DelayEvents(delay) => sleep_until(arrived + delay).await,
+                    Fault::HoldEvents => rule.lifted().await,
+                    Fault::Refuse(_) | Fault::Delay(_) | Fault::Hold | Fault::LoseReply => {}
+                }
+            }
+            Some((frame, (receiver, reader)))
+        });
+        StreamBody::new(frames).boxed_unsync()
+    }
+}
+
+fn refusal(code: u16) -> Result<Response<Body>, Error> {
+    let reason = StatusCode::from_u16(code)?.canonical_reason().unwrap_or_default().replace(' ', "");
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure",
+        "code": code, "reason": reason, "message": "refused by the test's proxy",
+    });
+    let mut response = Response::builder().status(code).header("content-type", "application/json");
+    if code == 429 {
+        response = response.header("retry-after", "1");
+    }
+    Ok(response.body(Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync())?)
+}

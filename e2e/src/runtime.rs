@@ -1,0 +1,43 @@
+//! Each test has a runtime that ends with it. Connections and proxies outlive tests, so they live on this one.
+
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::{AbortHandle, JoinHandle};
+
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime starts"));
+
+pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    RUNTIME.spawn(future)
+}
+
+/// Waits for a future from a destructor, where `await` is not to be had.
+pub fn block_on(future: impl Future<Output = ()> + Send + 'static) {
+    let (done, finished) = std::sync::mpsc::channel::<()>();
+    spawn(async move {
+        future.await;
+        drop(done);
+    });
+    let _ = finished.recv();
+}
+
+/// Runs blocking work without stalling the caller's other tasks, and passes its panic on.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// A background task that ends when this is dropped.
+pub struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(spawn(future).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

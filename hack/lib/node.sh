@@ -1,0 +1,113 @@
+# shellcheck shell=bash
+# The super cluster's one node: containerd, a kubelet and kube-proxy. Runs inside the sandbox only.
+
+POD_CIDR=10.244.0.0/22
+
+# The default command sleeps, so any image can also be the pause container.
+pack_image() { # NAME PROGRAM...
+  local name=$1 dir program applet
+  shift
+  dir=$(mktemp -d -p "$LAB")
+  mkdir -p "$dir"/root/{bin,tmp,etc}
+  chmod 1777 "$dir/root/tmp"
+  for program in "$(command -v busybox)" "$@"; do
+    cp -L "$program" "$dir/root/bin/"
+    { ldd "$program" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | xargs -r cp -L --parents -t "$dir/root"
+  done
+  for applet in $(busybox --list); do [[ -e $dir/root/bin/$applet ]] || ln -s busybox "$dir/root/bin/$applet"; done
+  tar -C "$dir/root" -cf "$dir/layer.tar" .
+  cat >"$dir/config.json" <<END
+{"architecture": "$(architecture)", "os": "linux",
+ "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]},
+ "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <"$dir/layer.tar" | cut -d' ' -f1)"]}}
+END
+  printf '[{"Config": "config.json", "RepoTags": ["%s"], "Layers": ["layer.tar"]}]' "$name" >"$dir/manifest.json"
+  tar -C "$dir" -c manifest.json config.json layer.tar | ctr -n k8s.io images import - >/dev/null
+  rm -r "$dir"
+}
+
+# The kubelet's cgroups stay below the lab's, and its kernel tuning goes to plain files.
+confine_node() {
+  local controllers controller key dir
+  controllers=$(cut -d: -f2 /proc/self/cgroup | grep -v '^name=' | grep .)
+  umount -R /sys/fs/cgroup
+  mount -t sysfs sysfs /sys
+  mount -t tmpfs tmpfs /sys/fs/cgroup
+  for controller in $controllers; do
+    mkdir "/sys/fs/cgroup/$controller"
+    mount -t cgroup -o "$controller" cgroup "/sys/fs/cgroup/$controller"
+  done
+  mkdir "$LAB/node/sysctl"
+  for key in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops,keys/root_maxkeys,keys/root_maxbytes}; do
+    [[ -e /proc/sys/$key ]] || continue
+    cat "/proc/sys/$key" >"$LAB/node/sysctl/${key//\//.}"
+    mount --bind "$LAB/node/sysctl/${key//\//.}" "/proc/sys/$key"
+  done
+  for dir in /run /var/log /var/lib/cni /var/lib/kubelet; do
+    mkdir -p "$dir"
+    mount -t tmpfs tmpfs "$dir"
+  done
+  mount --make-rshared /
+}
+
+start_containerd() {
+  local dir=$LAB/node
+  mkdir "$dir/cni"
+  cat >"$dir/cni/10-lab.conflist" <<END
+{"cniVersion": "1.0.0", "name": "lab", "plugins": [{
+  "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
+  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$POD_CIDR"}]], "routes": [{"dst": "0.0.0.0/0"}]}}]}
+END
+  cat >"$dir/containerd.toml" <<END
+version = 2
+root = "$dir/containerd"
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "docker.io/library/busybox:1"
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+  disable_hugetlb_controller = true
+  [plugins."io.containerd.grpc.v1.cri".cni]
+    bin_dir = "$(cni_plugins)"
+    conf_dir = "$dir/cni"
+END
+  start_component "$dir/containerd" containerd --config "$dir/containerd.toml"
+  await_component "$dir/containerd" ctr version
+  pack_image docker.io/library/busybox:1 "$(command -v curl)"
+}
+
+start_kubelet() {
+  local dir=$LAB/node bin=$TOOLS/$SUPER_VERSION/bin
+  issue_cert super kubelet /O=system:nodes/CN=system:node:node-1 "IP:$LAB_HOST"
+  print_kubeconfig super kubelet >"$dir/kubelet.kubeconfig"
+  cat >"$dir/kubelet.yaml" <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication: {x509: {clientCAFile: "$LAB/super/ca.crt"}}
+tlsCertFile: "$LAB/super/kubelet.crt"
+tlsPrivateKeyFile: "$LAB/super/kubelet.key"
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+cgroupDriver: cgroupfs
+clusterDomain: cluster.local
+clusterDNS: [10.96.0.10]
+resolvConf: ""
+failSwapOn: false
+oomScoreAdj: 0
+syncFrequency: $KUBELET_SYNC_FREQUENCY
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 1Mi, nodefs.available: 0%, imagefs.available: 0%}
+featureGates: {KubeletInUserNamespace: true}
+END
+  sysctl -qw net.ipv4.ip_forward=1
+  start_component "$dir/kubelet" "$bin/kubelet" --config="$dir/kubelet.yaml" --kubeconfig="$dir/kubelet.kubeconfig" \
+    --hostname-override=node-1 --node-ip="$LAB_HOST"
+  start_component "$dir/kube-proxy" "$bin/kube-proxy" --kubeconfig="$LAB/super.kubeconfig" --hostname-override=node-1 \
+    --cluster-cidr="$POD_CIDR" --conntrack-max-per-core=0 --oom-score-adj=0
+  await_component "$dir/kubelet" plane_kubectl super wait --for=condition=Ready node/node-1 --timeout=5s
+}
+
+node_up() {
+  mkdir "$LAB/node"
+  confine_node
+  start_containerd
+  start_kubelet
+}

@@ -1,0 +1,142 @@
+# shellcheck shell=bash
+# Finds or fetches programs: those on PATH first, else conda-forge, else the official releases.
+
+TOOLS=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/syncer-lab}
+KUBERNETES_RELEASES=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
+ETCD_RELEASES=${ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
+ETCD_VERSION=v3.5.21
+NODE_PACKAGES="containerd runc containernetworking-plugins busybox curl iptables conntrack iproute2 procps"
+
+version_on_path() { kube-apiserver --version 2>/dev/null | sed -n 's/^Kubernetes v\([0-9.]*\).*/\1/p'; }
+
+default_version() {
+  local version
+  version=$(version_on_path || true)
+  echo "${version:-1.34.3}"
+}
+
+kubernetes_programs() {
+  echo kube-apiserver kube-controller-manager kube-scheduler kubectl
+  [[ $(uname) != Linux ]] || echo kubelet kube-proxy
+}
+
+all_in() { # DIR PROGRAM...
+  local dir=$1 program
+  shift
+  for program; do [[ -x $dir/$program ]] || return 1; done
+}
+
+link_from_path() { # DIR PROGRAM...
+  local dir=$1 program
+  shift
+  for program; do
+    if [[ ! -x $dir/$program ]] && have "$program"; then ln -sf "$(command -v "$program")" "$dir/$program"; fi
+  done
+}
+
+link_from_conda() { # DIR "PACKAGE..." PROGRAM...
+  local dir=$1 packages=$2 prefix program
+  shift 2
+  have micromamba || return 1
+  prefix=$TOOLS/conda/${packages%% *}
+  prefix=${prefix/=/-}
+  say "fetching $packages from conda-forge"
+  rm -rf "$prefix"
+  # shellcheck disable=SC2086 # a list of words
+  micromamba create -q -y -p "$prefix" --override-channels -c conda-forge $packages >&2 || return 1
+  for program; do
+    if [[ ! -x $dir/$program && -x $prefix/bin/$program ]]; then ln -sf "$prefix/bin/$program" "$dir/$program"; fi
+  done
+  all_in "$dir" "$@"
+}
+
+architecture() {
+  case $(uname -m) in
+    x86_64) echo amd64 ;;
+    aarch64) echo arm64 ;;
+    *) uname -m ;;
+  esac
+}
+
+download() { # URL SHA256 FILE
+  say "fetching $1"
+  curl -fL --retry 3 --progress-bar -o "$3.part" "$1" || return 1
+  if [[ $(openssl dgst -sha256 <"$3.part" | sed 's/.* //') != "$2" ]]; then
+    rm -f "$3.part"
+    die "$1 does not match its published checksum"
+  fi
+  mv "$3.part" "$3"
+}
+
+download_kubernetes() { # DIR VERSION PROGRAM...
+  local dir=$1 version=$2 program url checksum
+  shift 2
+  [[ $(uname) == Linux ]] || return 1 # the servers are released for Linux only
+  for program; do
+    [[ ! -x $dir/$program ]] || continue
+    url=$KUBERNETES_RELEASES/v$version/bin/linux/$(architecture)/$program
+    checksum=$(curl -fsSL --retry 3 "$url.sha256") || return 1
+    download "$url" "${checksum%% *}" "$dir/$program" || return 1
+    chmod +x "$dir/$program"
+  done
+}
+
+download_etcd() { # DIR
+  local name checksum
+  [[ $(uname) == Linux ]] || return 1
+  name=etcd-$ETCD_VERSION-linux-$(architecture)
+  checksum=$(curl -fsSL --retry 3 "$ETCD_RELEASES/$ETCD_VERSION/SHA256SUMS" | grep -F "$name.tar.gz") || return 1
+  download "$ETCD_RELEASES/$ETCD_VERSION/$name.tar.gz" "${checksum%% *}" "$1/etcd.tar.gz" || return 1
+  tar -xzf "$1/etcd.tar.gz" -C "$1" --strip-components=1 "$name/etcd" "$name/etcdctl" && rm "$1/etcd.tar.gz"
+}
+
+install_kubernetes() { # VERSION; fills $TOOLS/VERSION/bin
+  local version=$1 dir=$TOOLS/$1/bin
+  # shellcheck disable=SC2046 # a list of words
+  set -- $(kubernetes_programs)
+  mkdir -p "$dir"
+  [[ $(version_on_path || true) != "$version" ]] || link_from_path "$dir" "$@"
+  all_in "$dir" "$@" ||
+    link_from_conda "$dir" "kubernetes-server=$version kubernetes-client=$version" "$@" ||
+    download_kubernetes "$dir" "$version" "$@"
+}
+
+install_etcd() {
+  mkdir -p "$TOOLS/bin"
+  link_from_path "$TOOLS/bin" etcd etcdctl
+  all_in "$TOOLS/bin" etcd || link_from_conda "$TOOLS/bin" etcd etcd etcdctl || download_etcd "$TOOLS/bin"
+}
+
+install_extra() { # PROGRAM; puts it in $TOOLS/bin
+  local package=$1
+  case $1 in
+    helm) package=kubernetes-helm ;;
+    promtool) package=prometheus ;;
+  esac
+  mkdir -p "$TOOLS/bin"
+  link_from_path "$TOOLS/bin" "$1"
+  all_in "$TOOLS/bin" "$1" || link_from_conda "$TOOLS/bin" "$package" "$1"
+}
+
+cni_plugins() {
+  local dir
+  for dir in /usr/lib/cni /opt/cni/bin /usr/libexec/cni; do
+    if all_in "$dir" bridge host-local loopback; then echo "$dir" && return; fi
+  done
+  return 1
+}
+
+have_node_programs() {
+  local program
+  for program in containerd ctr runc busybox curl iptables conntrack ip pgrep; do have "$program" || return 1; done
+  cni_plugins >/dev/null
+}
+
+install_node_programs() {
+  have_node_programs && return
+  have apt-get || return 1
+  say "installing $NODE_PACKAGES"
+  apt-get update -qq >&2 || return 1
+  # shellcheck disable=SC2086 # a list of words
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $NODE_PACKAGES >/dev/null
+}
