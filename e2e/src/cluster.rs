@@ -93,6 +93,13 @@ impl Cluster {
         unblock(move || plane.start(component)).await;
     }
 
+    /// Restarts a private cluster's API server, which then advertises another address of this host.
+    pub async fn move_api_server(&self, address: &str) {
+        assert!(self.private, "other tests use this cluster");
+        let (plane, address) = (self.plane.clone(), address.to_owned());
+        unblock(move || plane.move_api_server(&address)).await;
+    }
+
     /// The directory of etcd's data, to be emptied or replaced while etcd is stopped.
     pub fn etcd_data(&self) -> PathBuf {
         self.plane.etcd_data()

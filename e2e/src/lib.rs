@@ -8,6 +8,7 @@ pub mod backend;
 pub mod client;
 pub mod cluster;
 pub mod command;
+pub mod dns;
 pub mod kinds;
 pub mod kubeconfig;
 pub mod namespace;

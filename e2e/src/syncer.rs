@@ -112,8 +112,13 @@ impl Launch {
     }
 
     fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
-        // Whatever flags a test leaves out, the syncer must not fall back on the developer's own cluster.
-        let guards = [("KUBECONFIG", "/dev/null"), ("KUBERNETES_SERVICE_HOST", ""), ("NO_COLOR", "1")];
+        // Whatever flags a test leaves out, the syncer must not fall back on the developer's own cluster or resolvers.
+        let guards = [
+            ("KUBECONFIG", "/dev/null"),
+            ("KUBERNETES_SERVICE_HOST", ""),
+            ("SYNCER_DNS_UPSTREAM", "127.0.0.1:1"),
+            ("NO_COLOR", "1"),
+        ];
         guards.into_iter().chain(self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str())))
     }
 }

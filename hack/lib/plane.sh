@@ -87,6 +87,14 @@ plane_start() { # PLANE COMPONENT
   esac
 }
 
+plane_move() { # PLANE ADDRESS
+  local path=$LAB/$1/apiserver script
+  stop_component "$path"
+  script=$(sed "s/--advertise-address=[^ ]*/--advertise-address=$2/" "$path.sh")
+  echo "$script" >"$path.sh"
+  plane_start "$1" apiserver
+}
+
 plane_up() { # PLANE OPTION...
   local name=$1 dir=$LAB/$1 version=$SUPER_VERSION cidr=10.96.0.0/16 port="" scheduler="" option bin
   local apiserver_flags=() controller_flags=()

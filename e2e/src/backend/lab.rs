@@ -129,6 +129,10 @@ impl ControlPlane for Plane {
     fn start(&self, component: Component) {
         self.lab.call("start", &[&self.name, component_name(component)]);
     }
+
+    fn move_api_server(&self, address: &str) {
+        self.lab.call("move", &[&self.name, address]);
+    }
 }
 
 fn component_name(component: Component) -> &'static str {

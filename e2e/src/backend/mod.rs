@@ -54,6 +54,8 @@ pub trait ControlPlane: Send + Sync {
     fn stop(&self, component: Component);
     /// Starts a component again, and waits until it serves.
     fn start(&self, component: Component);
+    /// Starts the API server again, advertising another address of this host.
+    fn move_api_server(&self, address: &str);
 }
 
 /// A process of a control plane.
