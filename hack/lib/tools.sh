@@ -107,15 +107,28 @@ install_etcd() {
   all_in "$TOOLS/bin" etcd || link_from_conda "$TOOLS/bin" etcd etcd etcdctl || download_etcd "$TOOLS/bin"
 }
 
+# Takes one program out of a package, which needs no root and starts none of the package's services.
+unpack_from_debian() ( # DIR PACKAGE PROGRAM
+  have apt-get || return 1
+  say "fetching $3 from Debian's package $2"
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" || return 1
+  apt-get download -qq "$2" 2>/dev/null || { apt-get update -qq && apt-get download -qq "$2"; } >&2 || return 1
+  dpkg-deb -x ./*.deb . && mv "usr/bin/$3" "$1/$3"
+)
+
 install_extra() { # PROGRAM; puts it in $TOOLS/bin
-  local package=$1
-  case $1 in
-    helm) package=kubernetes-helm ;;
-    promtool) package=prometheus ;;
+  local dir=$TOOLS/bin
+  mkdir -p "$dir"
+  link_from_path "$dir" "$1"
+  all_in "$dir" "$1" || case $1 in
+    helm) link_from_conda "$dir" kubernetes-helm helm ;;
+    # conda-forge's Prometheus comes without it.
+    promtool) unpack_from_debian "$dir" promtool promtool 2>/dev/null || unpack_from_debian "$dir" prometheus promtool ;;
+    shellcheck) link_from_conda "$dir" "$1" "$1" || unpack_from_debian "$dir" "$1" "$1" ;;
+    *) link_from_conda "$dir" "$1" "$1" ;;
   esac
-  mkdir -p "$TOOLS/bin"
-  link_from_path "$TOOLS/bin" "$1"
-  all_in "$TOOLS/bin" "$1" || link_from_conda "$TOOLS/bin" "$package" "$1"
 }
 
 cni_plugins() {

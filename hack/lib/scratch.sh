@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# A lab that lasts as long as the calling script, however that ends. Run from the repository's root.
+
+# Sets LAB, and the other variables of its file "settings".
+start_scratch_lab() { # [MODE]
+  SCRATCH=$(mktemp -d "${TMPDIR:-/tmp}/syncer.XXXXXX")
+  trap remove_scratch_lab EXIT
+  trap 'exit 130' INT
+  trap 'exit 143' TERM HUP
+  say "starting a super cluster and a tenant"
+  hack/lab up "$SCRATCH/lab" "$@"
+  # shellcheck source=/dev/null
+  . "$SCRATCH/lab/settings"
+}
+
+remove_scratch_lab() {
+  trap '' INT TERM HUP PIPE # a second Ctrl-C must not leave half a lab
+  say "removing the lab" || true
+  [[ ! -d $SCRATCH/lab ]] || hack/lab down "$SCRATCH/lab"
+  rm -rf "$SCRATCH"
+}
+
+in_lab() { hack/lab run "$LAB" "$@"; }
