@@ -1,0 +1,138 @@
+//! An object as the API server sent it: JSON text, so that no field is lost and little memory is held.
+
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+/// Any Kubernetes object, without its `managedFields`. A write that lacks them leaves them as they are.
+#[derive(Clone)]
+pub struct Object {
+    /// Empty for a cluster-scoped object.
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub uid: Box<str>,
+    /// The resource version, or 0 where a server does not use numbers. Comparable within one kind only.
+    pub version: u64,
+    pub deleting: bool,
+    /// When this process first held this version.
+    pub seen: Instant,
+    /// Starts with `metadata`, which ends at `metadata_end`.
+    json: Box<str>,
+    metadata_end: usize,
+}
+
+const OPENING: &str = r#"{"metadata":"#;
+
+#[derive(Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
+
+type Fields<'a> = BTreeMap<FieldName<'a>, &'a RawValue>;
+
+fn field(name: &str) -> FieldName<'_> {
+    FieldName(Cow::Borrowed(name))
+}
+
+impl Object {
+    /// Reads only the top two levels, so no depth or shape below them can fail a whole list.
+    pub fn parse(text: &str) -> serde_json::Result<Self> {
+        let mut fields: Fields<'_> = serde_json::from_str(text)?;
+        let mut metadata: Fields<'_> =
+            serde_json::from_str(fields.remove(&field("metadata")).map_or("{}", RawValue::get))?;
+        metadata.remove(&field("managedFields"));
+        let string = |name: &'static str| -> String {
+            metadata.get(&field(name)).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+        };
+
+        let mut json = Vec::with_capacity(text.len() + OPENING.len());
+        json.extend_from_slice(OPENING.as_bytes());
+        serde_json::to_writer(&mut json, &metadata)?;
+        let metadata_end = json.len();
+        for (name, value) in &fields {
+            json.push(b',');
+            serde_json::to_writer(&mut json, name)?;
+            json.push(b':');
+            json.extend_from_slice(value.get().as_bytes());
+        }
+        json.push(b'}');
+        Ok(Self {
+            namespace: string("namespace").into(),
+            name: string("name").into(),
+            uid: string("uid").into(),
+            version: string("resourceVersion").parse().unwrap_or(0),
+            deleting: !string("deletionTimestamp").is_empty(),
+            seen: Instant::now(),
+            // A fresh allocation of the exact size: shrinking in place would fragment the heap.
+            json: str::from_utf8(&json).map_err(de::Error::custom)?.into(),
+            metadata_end,
+        })
+    }
+
+    /// The whole object. Fails only on one that is nested too deeply.
+    pub fn value(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(&self.json)
+    }
+
+    /// The few fields that `T` names, at a fraction of the cost of [`Self::value`].
+    pub fn view<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
+    /// Like [`Self::view`], on `metadata` alone.
+    pub fn metadata<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
+        serde_json::from_str(&self.json[OPENING.len()..self.metadata_end]).unwrap_or_default()
+    }
+
+    /// This object after `edit`.
+    pub fn edited(&self, edit: impl FnOnce(&mut Value)) -> serde_json::Result<Self> {
+        let mut value = self.value()?;
+        edit(&mut value);
+        Ok(Self { seen: self.seen, ..Self::parse(&value.to_string())? })
+    }
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The cause is left out: it could quote a Secret.
+        Self::parse(Box::<RawValue>::deserialize(deserializer)?.get())
+            .map_err(|_| de::Error::custom("not a Kubernetes object"))
+    }
+}
+
+/// Never shows the body, which may be a Secret's.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}/{:?}@{}", self.namespace, self.name, self.version)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn keeps_everything_but_managed_fields() {
+        let mut sent = json!({"a\"b": [1.5, null], "metadata": {"name": "n", "resourceVersion": "7", "new": {}}});
+        let kept = sent.clone();
+        sent["metadata"]["managedFields"] = json!([{}]);
+        let object = Object::parse(&sent.to_string()).unwrap();
+        assert_eq!((&*object.name, object.version, object.deleting), ("n", 7, false));
+        assert_eq!(object.value().unwrap(), kept);
+        assert_eq!(object.metadata::<Value>(), kept["metadata"]);
+    }
+
+    #[test]
+    fn a_bottomless_object_fails_alone() {
+        let deep =
+            format!(r#"[{{"metadata":{{"name":"deep"}},"spec":{}{}}},{{}}]"#, "[".repeat(5000), "]".repeat(5000));
+        let list: Vec<Object> = serde_json::from_str(&deep).unwrap();
+        assert_eq!(&*list[0].name, "deep");
+        assert!(list[0].value().is_err() && list[1].value().is_ok());
+    }
+}
