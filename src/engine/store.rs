@@ -1,0 +1,228 @@
+//! What is known of a collection, from its watch and from this process's own requests.
+//!
+//! An answer to a request can be ahead of the watch, and can arrive behind it. Where the store cannot
+//! tell which, it keeps a *doubt* about that object, and readers ask the server.
+
+use crate::api::Object;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+type Name = (Arc<str>, Arc<str>);
+
+fn name_of(object: &Object) -> Name {
+    (object.namespace.clone(), object.name.clone())
+}
+
+/// What replaced what.
+#[derive(Debug)]
+pub struct Difference {
+    /// The object as it is, or as it ended.
+    pub object: Arc<Object>,
+    pub old: Option<Arc<Object>>,
+    pub new: Option<Arc<Object>>,
+}
+
+#[derive(Default)]
+pub struct Store {
+    namespaces: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Arc<Object>>>,
+    /// The watch has delivered everything up to here.
+    version: u64,
+    /// The objects that the running list has shown so far.
+    listing: Option<HashSet<Name>>,
+    doubts: HashSet<Name>,
+    /// Changes when a list starts or ends: versions from before may belong to another history.
+    epoch: u64,
+    listed: bool,
+}
+
+impl Store {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
+        self.namespaces.get(namespace)?.get(name).cloned()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<Object>> {
+        self.namespaces.get(namespace).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.namespaces.values().flat_map(BTreeMap::values)
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.listed
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn is_certain(&self, namespace: &str, name: &str) -> bool {
+        self.listed && (self.doubts.is_empty() || !self.doubts.contains(&(namespace.into(), name.into())))
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        !self.doubts.is_empty()
+    }
+
+    /// Returns whether the doubt is new.
+    pub fn doubt(&mut self, namespace: &str, name: &str) -> bool {
+        self.doubts.insert((namespace.into(), name.into()))
+    }
+
+    pub fn trust(&mut self, namespace: &str, name: &str) {
+        self.doubts.remove(&(namespace.into(), name.into()));
+    }
+
+    pub fn start_list(&mut self) {
+        self.epoch += 1;
+        self.version = 0;
+        self.listing = Some(HashSet::new());
+    }
+
+    /// A list is the truth, even where its versions are lower, as after a restore.
+    pub fn list_item(&mut self, object: Object) -> Option<Difference> {
+        self.listing.get_or_insert_default().insert(name_of(&object));
+        self.version = self.version.max(object.version);
+        let known = self.get(&object.namespace, &object.name);
+        let same = known.is_some_and(|known| known.uid == object.uid && known.version == object.version);
+        (!same || object.version == 0).then(|| self.put(object))
+    }
+
+    pub fn finish_list(&mut self) -> Vec<Difference> {
+        self.epoch += 1;
+        self.listed = true;
+        let shown = self.listing.take().unwrap_or_default();
+        let gone: Vec<Arc<Object>> = self.all().filter(|object| !shown.contains(&name_of(object))).cloned().collect();
+        gone.into_iter().map(|object| self.remove(object)).collect()
+    }
+
+    pub fn watched(&mut self, object: Object) -> Option<Difference> {
+        self.version = self.version.max(object.version);
+        (!self.is_ahead_of(&object)).then(|| self.put(object))
+    }
+
+    pub fn watched_deletion(&mut self, object: Object) -> Option<Difference> {
+        self.version = self.version.max(object.version);
+        let known = self.get(&object.namespace, &object.name)?;
+        (known.uid == object.uid || !self.is_ahead_of(&object)).then(|| self.remove(Arc::new(object)))
+    }
+
+    /// Takes in the answer to a request that was sent in `epoch`.
+    pub fn answered(&mut self, epoch: u64, object: Object) -> Option<Difference> {
+        if epoch != self.epoch || self.listing.is_some() || !self.listed || object.version == 0 {
+            return None;
+        }
+        self.trust(&object.namespace, &object.name);
+        // At or below the watch's version, the watch has shown it already, and perhaps its deletion too.
+        (object.version > self.version && !self.is_ahead_of(&object)).then(|| self.put(object))
+    }
+
+    /// Takes in a "not found". Only the watch removes objects, so a doubt stays until it has.
+    pub fn answered_absent(&mut self, epoch: u64, namespace: &str, name: &str) {
+        if self.get(namespace, name).is_some() {
+            self.doubt(namespace, name);
+        } else if epoch == self.epoch && self.listing.is_none() {
+            self.trust(namespace, name);
+        }
+    }
+
+    fn is_ahead_of(&self, object: &Object) -> bool {
+        object.version != 0
+            && self.get(&object.namespace, &object.name).is_some_and(|known| known.version >= object.version)
+    }
+
+    fn put(&mut self, object: Object) -> Difference {
+        let new = Arc::new(object);
+        let old = self.namespaces.entry(new.namespace.clone()).or_default().insert(new.name.clone(), new.clone());
+        Difference { object: new.clone(), old, new: Some(new) }
+    }
+
+    fn remove(&mut self, last: Arc<Object>) -> Difference {
+        let old = self.get(&last.namespace, &last.name);
+        if let Some(objects) = self.namespaces.get_mut(&last.namespace) {
+            objects.remove(&last.name);
+            if objects.is_empty() {
+                self.namespaces.remove(&last.namespace);
+            }
+        }
+        Difference { object: last, old, new: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn object(uid: &str, version: u64) -> Object {
+        let metadata = json!({"namespace": "ns", "name": "a", "uid": uid, "resourceVersion": version.to_string()});
+        Object::parse(&json!({"metadata": metadata}).to_string()).unwrap()
+    }
+
+    fn listed(objects: impl IntoIterator<Item = Object>) -> Store {
+        let mut store = Store::default();
+        store.start_list();
+        objects.into_iter().for_each(|object| drop(store.list_item(object)));
+        store.finish_list();
+        store
+    }
+
+    fn version(store: &Store) -> Option<u64> {
+        store.get("ns", "a").map(|object| object.version)
+    }
+
+    #[test]
+    fn a_late_watch_does_not_undo_a_write() {
+        let mut store = listed([object("old", 1)]);
+        store.answered(store.epoch(), object("new", 9));
+        assert!(store.watched(object("old", 2)).is_none());
+        assert!(store.watched_deletion(object("old", 3)).is_none());
+        assert_eq!(version(&store), Some(9));
+    }
+
+    #[test]
+    fn a_late_answer_does_not_undo_a_deletion() {
+        let mut store = listed([]);
+        let epoch = store.epoch();
+        store.watched(object("x", 5));
+        store.watched_deletion(object("x", 6));
+        store.answered(epoch, object("x", 5));
+        assert_eq!(version(&store), None);
+    }
+
+    #[test]
+    fn a_write_that_crosses_a_list_stays_in_doubt() {
+        let mut store = listed([object("x", 1)]);
+        let epoch = store.epoch();
+        store.doubt("ns", "a");
+        store.start_list();
+        store.list_item(object("x", 1));
+        store.finish_list();
+        store.answered(epoch, object("x", 2));
+        assert!(!store.is_certain("ns", "a"));
+        store.answered(store.epoch(), object("x", 2));
+        assert!(store.is_certain("ns", "a"));
+    }
+
+    #[test]
+    fn an_object_known_to_be_gone_is_in_doubt_until_the_watch_agrees() {
+        let mut store = listed([object("x", 1)]);
+        store.answered_absent(store.epoch(), "ns", "a");
+        assert!(!store.is_certain("ns", "a"));
+        store.watched_deletion(object("x", 2));
+        store.answered_absent(store.epoch(), "ns", "a");
+        assert!(store.is_certain("ns", "a"));
+    }
+
+    #[test]
+    fn a_list_reports_deletions_and_may_go_backwards() {
+        let mut store = listed([object("x", 9)]);
+        store.start_list();
+        store.list_item(object("x", 4));
+        assert!(store.finish_list().is_empty());
+        assert!(store.watched(object("x", 5)).is_some());
+        store.start_list();
+        assert_eq!(store.finish_list().len(), 1);
+        assert_eq!(version(&store), None);
+    }
+}
