@@ -1,0 +1,84 @@
+//! Endpoints and EndpointSlices that a user, and not one of Kubernetes' controllers, maintains.
+
+use super::json::{each, each_mut, items, put, retain, take, text};
+use super::{Rules, Wish, marks, sent};
+use crate::api::Kind;
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+/// Selects the slices that may go down. The super cluster's controllers make the others anew.
+pub const UNMANAGED_SLICES: &str = "endpointslice.kubernetes.io/managed-by notin \
+    (endpointslice-controller.k8s.io,endpointslicemirroring-controller.k8s.io)";
+
+const ENDPOINTS_LISTS: [&str; 2] = ["addresses", "notReadyAddresses"];
+
+/// Whether [`UNMANAGED_SLICES`] leaves this slice out.
+pub fn is_managed(slice: &Value) -> bool {
+    let manager = text(&slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"]);
+    matches!(manager, "endpointslice-controller.k8s.io" | "endpointslicemirroring-controller.k8s.io")
+}
+
+/// Every IP address in an Endpoints object or a slice.
+pub fn addresses(object: &Value) -> BTreeSet<IpAddr> {
+    let mut found = BTreeSet::new();
+    for path in ["subsets/*/addresses/*/ip", "subsets/*/notReadyAddresses/*/ip", "endpoints/*/addresses/*"] {
+        each(object, path, &mut |address| found.extend(text(address).parse::<IpAddr>()));
+    }
+    found
+}
+
+/// The copy with only the `allowed` addresses: any other could be a neighbour's, or the cloud's metadata service.
+pub fn wish(rules: &Rules, kind: Kind, original: &Value, allowed: &BTreeSet<IpAddr>) -> Wish {
+    let (mut copy, mut refused) = (marks::draft(rules, kind, original), BTreeSet::new());
+    let mut admit = |address: &Value| {
+        let admitted = text(address).parse().is_ok_and(|ip: IpAddr| allowed.contains(&ip));
+        if !admitted {
+            refused.insert(text(address).to_owned());
+        }
+        admitted
+    };
+    retain(&mut copy, "subsets", |subset| {
+        ENDPOINTS_LISTS.iter().for_each(|list| retain(subset, list, |address| admit(&address["ip"])));
+        ENDPOINTS_LISTS.iter().any(|list| !items(&subset[list]).is_empty())
+    });
+    retain(&mut copy, "endpoints", |endpoint| {
+        retain(endpoint, "addresses", |address| admit(address));
+        !items(&endpoint["addresses"]).is_empty()
+    });
+    let namespace = copy["metadata"]["namespace"].clone();
+    for path in ["subsets/*/addresses/*/targetRef", "subsets/*/notReadyAddresses/*/targetRef", "endpoints/*/targetRef"]
+    {
+        each_mut(&mut copy, path, &mut |target| {
+            let own = target["namespace"].as_str().map(|own| rules.tenant.namespace(own).into());
+            put(target, "namespace", own.unwrap_or_else(|| namespace.clone()));
+            take(target, "uid");
+            take(target, "resourceVersion");
+        });
+    }
+    sent::seal_all(&mut copy);
+    let removed = (!refused.is_empty()).then(|| {
+        let refused = Vec::from_iter(refused).join(", ");
+        format!("The address {refused} gets no traffic: it is not one of this cluster's pods, and the operator has not allowed it (--allow-endpoint-cidr)")
+    });
+    Wish { copy, removed: Vec::from_iter(removed) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn only_allowed_addresses_go_down() {
+        let allowed = BTreeSet::from(["10.0.0.1".parse().unwrap()]);
+        let subsets = json!([{"addresses": [{"ip": "10.0.0.1"}, {"ip": "10.0.0.2"}]}, {"notReadyAddresses": [{"ip": "010.0.0.1"}]}]);
+        let endpoints = wish(&Rules::example(), Kind::ENDPOINTS, &json!({"subsets": subsets}), &allowed);
+        assert_eq!(endpoints.copy["subsets"], json!([{"addresses": [{"ip": "10.0.0.1"}]}]));
+        assert!(endpoints.removed[0].contains("010.0.0.1, 10.0.0.2"));
+
+        let slice = json!({"endpoints": [{"addresses": ["example.org"]}, {"addresses": ["10.0.0.1"]}]});
+        let slice = wish(&Rules::example(), Kind::ENDPOINT_SLICE, &slice, &allowed);
+        assert_eq!(slice.copy["endpoints"], json!([{"addresses": ["10.0.0.1"]}]));
+    }
+}

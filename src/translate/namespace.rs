@@ -1,0 +1,78 @@
+//! A super namespace, and the objects that the syncer keeps in each.
+
+use super::json::{at, fields, hash, object, text};
+use super::marks::{self, IDENTITY, PREFIX, TENANT};
+use super::{Rules, names, pod};
+use crate::api::Kind;
+use serde_json::{Value, json};
+
+/// The key under which a tenant namespace's label goes down. Under its own it could lift pod security.
+pub fn label_key(key: &str) -> String {
+    format!("{PREFIX}label-{}", hash(key.as_bytes(), 12))
+}
+
+pub fn wish(rules: &Rules, original: &Value) -> Value {
+    let metadata = &original["metadata"];
+    let mut copy = json!({
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {
+            "name": rules.tenant.namespace(text(&metadata["name"])),
+            "labels": {"pod-security.kubernetes.io/enforce": rules.policy.pod_security.as_str()},
+            "annotations": {IDENTITY: rules.identity},
+        },
+    });
+    let labels = fields(&metadata["labels"]).map(|(key, value)| (label_key(key), value.clone()));
+    object(at(&mut copy, "metadata/labels")).extend(labels);
+    marks::mark(&mut copy, &rules.tenant, Kind::NAMESPACE, original);
+    copy
+}
+
+/// The syncer's own objects in every super namespace.
+pub fn fixtures(rules: &Rules) -> [(Kind, Value); 2] {
+    let variables: Value = pod::api_variables(rules).into_iter().collect();
+    [
+        (
+            Kind::SERVICE_ACCOUNT,
+            json!({"metadata": {"name": names::POD_ACCOUNT}, "automountServiceAccountToken": false}),
+        ),
+        (Kind::CONFIG_MAP, json!({"metadata": {"name": names::API_VARIABLES}, "data": variables})),
+    ]
+}
+
+/// The binding of `role` to the syncer's own user.
+pub fn access_binding(role: &str, user: &str) -> Value {
+    let group = "rbac.authorization.k8s.io";
+    let subject = match user.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':')) {
+        Some((namespace, name)) => json!({"kind": "ServiceAccount", "namespace": namespace, "name": name}),
+        None => json!({"apiGroup": group, "kind": "User", "name": user}),
+    };
+    let role = json!({"apiGroup": group, "kind": "ClusterRole", "name": role});
+    json!({"metadata": {"name": names::ACCESS_BINDING}, "roleRef": role, "subjects": [subject]})
+}
+
+/// A fixture, or an object of the operator's template, for one super namespace.
+pub fn stamp(rules: &Rules, kind: Kind, template: &Value, super_namespace: &str) -> Value {
+    let mut stamped = template.clone();
+    *at(&mut stamped, "apiVersion") = kind.api_version().into();
+    *at(&mut stamped, "kind") = kind.name().into();
+    *at(&mut stamped, "metadata/namespace") = super_namespace.into();
+    object(at(&mut stamped, "metadata/labels")).insert(TENANT.into(), rules.tenant.as_str().into());
+    stamped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_of_the_tenants_goes_down_under_its_own_key() {
+        let lifted = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        let original = json!({"metadata": {"name": "n", "uid": "u", "labels": lifted, "annotations": {"a": "b"}}});
+        let metadata = &wish(&Rules::example(), &original)["metadata"];
+        let hashed = "syncer.internal/label-da457b57dcfce161b13dad78";
+        let labels = json!({"pod-security.kubernetes.io/enforce": "baseline", TENANT: "acme", hashed: "privileged"});
+        assert_eq!(metadata["labels"], labels);
+        assert!(fields(&metadata["annotations"]).all(|(key, _)| key.starts_with(PREFIX)));
+    }
+}

@@ -1,0 +1,80 @@
+//! A tenant's pod as the super cluster runs it, and that copy's status as the tenant sees it.
+
+mod api_access;
+mod dns;
+mod downward;
+mod hosts;
+mod policy;
+mod scheduling;
+pub mod status;
+pub mod update;
+
+pub use api_access::variables as api_variables;
+pub use policy::admit;
+
+use super::json::{at, each_mut, items, put, take, text};
+use super::{Rules, Wish, marks, names, references, sent, token};
+use crate::api::Kind;
+use serde_json::{Value, json};
+
+/// What a new copy needs to know of the super cluster. An update needs none of it.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings<'a> {
+    /// The ClusterIP of the copy of `default/kubernetes`.
+    pub api_ip: Option<&'a str>,
+    pub super_namespace_uid: &'a str,
+}
+
+/// The whole copy of a pod that [`admit`] has passed. Ephemeral containers can only be added to a live one.
+pub fn wish(rules: &Rules, pod: &Value, surroundings: Surroundings<'_>) -> Wish {
+    let mut copy = marks::draft(rules, Kind::POD, pod);
+    let mut removed = policy::apply(&rules.policy, &mut copy);
+    downward::apply(pod, &mut copy);
+    if items(&pod["metadata"]["ownerReferences"]).iter().any(|owner| owner["controller"] == true) {
+        // `kubectl drain` takes only pods with a controller, and this one outlives the pod.
+        let (name, uid) = (&copy["metadata"]["namespace"], surroundings.super_namespace_uid);
+        let owner = json!([{"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid, "controller": true}]);
+        *at(&mut copy, "metadata/ownerReferences") = owner;
+    }
+
+    let (namespace, spec) = (text(&pod["metadata"]["namespace"]), at(&mut copy, "spec"));
+    references::rename(Kind::POD, spec);
+    token::project(spec, text(&pod["metadata"]["uid"]));
+    put(spec, "serviceAccountName", names::POD_ACCOUNT.into());
+    take(spec, "serviceAccount");
+    put(spec, "automountServiceAccountToken", false.into());
+    use_tenants_claims(spec, text(&pod["metadata"]["name"]));
+    api_access::apply(rules, spec, surroundings.api_ip);
+    scheduling::apply(rules, spec);
+    dns::apply(rules, spec, namespace);
+    removed.extend(hosts::apply(rules, spec, namespace));
+
+    let parts = update::parts(&copy);
+    sent::seal(&mut copy, parts);
+    Wish { copy, removed }
+}
+
+/// The claims that a pod mounts, each with whether it is a generic ephemeral volume's.
+pub fn claims(pod: &Value) -> Vec<(String, bool)> {
+    let claim = |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
+        Some(name) => Some((name.to_owned(), false)),
+        None => volume.get("ephemeral").map(|_| (ephemeral_claim(text(&pod["metadata"]["name"]), volume), true)),
+    };
+    items(&pod["spec"]["volumes"]).iter().filter_map(claim).collect()
+}
+
+fn ephemeral_claim(pod_name: &str, volume: &Value) -> String {
+    format!("{pod_name}-{}", text(&volume["name"]))
+}
+
+/// The tenant's controller makes an ephemeral volume's claim. The super cluster's must not make a second.
+fn use_tenants_claims(spec: &mut Value, pod_name: &str) {
+    each_mut(spec, "volumes/*", &mut |volume| {
+        if !take(volume, "ephemeral").is_null() {
+            put(volume, "persistentVolumeClaim", json!({"claimName": ephemeral_claim(pod_name, volume)}));
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,53 @@
+//! The status of a copy whose kind the syncer knows nothing about.
+
+use super::json::{each_mut, find, put, take};
+use serde_json::Value;
+
+/// The original with its copy's status.
+///
+/// `current` says whether the copy has all of the original's spec. It is `None` for a kind without a status
+/// subresource, where each write of the status is a new generation that nobody could ever have observed.
+pub fn up(original: &Value, copy: &Value, current: Option<bool>) -> Value {
+    let (mut next, mut status) = (original.clone(), copy["status"].clone());
+    if status.is_null() {
+        return next;
+    }
+    if let Some(current) = current {
+        renumber(&mut status, original, copy, current);
+    }
+    put(&mut next, "status", status);
+    next
+}
+
+/// Each cluster counts generations for itself: the original's is observed once the copy's is.
+pub fn renumber(status: &mut Value, original: &Value, copy: &Value, current: bool) {
+    let renumber = |holder: &mut Value, before: &Value| {
+        let observed = take(holder, "observedGeneration");
+        let caught_up = current && !observed.is_null() && observed == copy["metadata"]["generation"];
+        let generation = if caught_up { &original["metadata"]["generation"] } else { &before["observedGeneration"] };
+        put(holder, "observedGeneration", generation.clone());
+    };
+    renumber(status, &original["status"]);
+    each_mut(status, "conditions/*", &mut |condition| {
+        renumber(
+            condition,
+            find(&original["status"]["conditions"], "type", &condition["type"]).unwrap_or(&Value::Null),
+        );
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_generation_counts_as_observed_only_when_the_copy_has_it() {
+        let original = json!({"metadata": {"generation": 9}, "status": {"observedGeneration": 8}});
+        let observed = |by_copy: u8, current: bool| {
+            let copy = json!({"metadata": {"generation": 3}, "status": {"observedGeneration": by_copy}});
+            up(&original, &copy, Some(current))["status"]["observedGeneration"].clone()
+        };
+        assert_eq!([observed(3, true), observed(2, true), observed(3, false)], [9, 8, 8]);
+    }
+}
