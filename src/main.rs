@@ -1,1 +1,5 @@
-fn main() {}
+//! The `syncer` command.
+
+fn main() -> std::process::ExitCode {
+    syncer::run()
+}

@@ -1,0 +1,33 @@
+//! Ingresses of the super cluster's classes.
+
+use super::job::{Job, Part};
+use super::{Error, Result};
+use crate::api::Kind;
+use crate::translate::event::Reason;
+use crate::translate::ingress;
+use crate::translate::marks::Marks;
+
+pub async fn reconcile(job: &Job) -> Result {
+    let Some(pair) = job.pair(true).await? else { return Ok(()) };
+    let class = ingress::class(&pair.value);
+    let is_tenants_own = job
+        .originals(Kind::INGRESS_CLASS)
+        .peek("", class)
+        .is_some_and(|own| !Marks::of(&own).belong_to(&job.rules.tenant));
+    if is_tenants_own {
+        return job.withdraw(&pair).await;
+    }
+    if job.shared(Kind::INGRESS_CLASS).peek("", class).is_none() {
+        if pair.copy.is_some() && job.host.get(Kind::INGRESS_CLASS, "", class).await?.is_some() {
+            return Err(Error::Behind("the cache of IngressClasses"));
+        }
+        return job.withdraw(&pair).await;
+    }
+    match ingress::wish(&job.rules, &pair.value) {
+        Ok(wish) => job.exchange(&pair, job.send(&pair, &wish).await, Part::Status).await,
+        Err(refusal) => {
+            job.report(&pair.original, Reason::PolicyRefused, &refusal.0).await;
+            job.withdraw(&pair).await
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! A pod's life. [`decide`] names the next step, and the other files take it.
+
+mod create;
+mod decide;
+mod end;
+mod follow;
+mod gate;
+
+use super::job::{Haste, Job, Slot};
+use super::{Result, Syncer, error, token};
+use crate::api::{Cluster, Kind, Object};
+use crate::engine::{Change, Key, Priority};
+use crate::translate::marks;
+use decide::{Facts, Step};
+use parking_lot::Mutex;
+use serde_json::Value;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// What a restart may lose: without it, a step takes another read.
+#[derive(Default)]
+pub struct Memory {
+    notes: Mutex<HashMap<Key, Notes>>,
+    /// The tenant's pods as of this resource version may have had a copy from another process.
+    term_start: AtomicU64,
+    /// The paths in a status that this tenant's API server does not know.
+    unknown_to_tenant: Mutex<BTreeSet<String>>,
+}
+
+/// About the tenant's pod that now has the key's name.
+#[derive(Default)]
+struct Notes {
+    /// It was created during this term, and no copy has been attempted.
+    newborn: bool,
+    wait: Option<gate::Wait>,
+    /// A binding has been written, so this version is outdated.
+    bound_at: Option<u64>,
+    /// The final state of its copy.
+    farewell: Option<Arc<Object>>,
+}
+
+impl Memory {
+    pub async fn begin_term(&self, tenant: &Cluster) {
+        let page = tenant.page(Kind::POD, "", &[("limit", "1")]).await;
+        let version = page.ok().and_then(|page| page.metadata.resource_version.parse().ok());
+        self.term_start.store(version.unwrap_or(u64::MAX), Ordering::Relaxed);
+    }
+
+    pub fn end_term(&self) {
+        self.notes.lock().clear();
+    }
+
+    fn with_notes<T>(&self, key: &Key, access: impl FnOnce(&mut Notes) -> T) -> T {
+        let mut all = self.notes.lock();
+        let notes = all.entry(key.clone()).or_default();
+        let result = access(notes);
+        if matches!(notes, Notes { newborn: false, wait: None, bound_at: None, farewell: None }) {
+            all.remove(key);
+        }
+        result
+    }
+}
+
+pub fn original_changed(syncer: &Syncer, key: &Key, change: &Change<'_>) {
+    let [old, new] = [change.old, change.new].map(|pod| pod.map(|pod| &pod.uid));
+    if old == new || !syncer.queue.is_open() {
+        return;
+    }
+    let newborn =
+        change.watched && change.new.is_some_and(|pod| pod.version > syncer.pods.term_start.load(Ordering::Relaxed));
+    syncer.pods.with_notes(key, |notes| *notes = Notes { newborn, ..Notes::default() });
+    if let Some(uid) = old {
+        syncer.queue.add(token::key(&key.namespace, &key.name, uid), Priority::Background);
+    }
+}
+
+pub fn copy_changed(syncer: &Syncer, namespace: &Arc<str>, change: &Change<'_>) {
+    let Some(origin) =
+        change.new.is_none().then(|| marks::origin(&syncer.rules.tenant, Kind::POD, change.object)).flatten()
+    else {
+        return;
+    };
+    syncer.queue.add(token::key(namespace, &origin.name, &origin.uid), Priority::Background);
+    if syncer.queue.is_open()
+        && syncer.originals(Kind::POD).peek(namespace, &origin.name).is_some_and(|pod| *pod.uid == origin.uid)
+    {
+        let key = Key::new(Kind::POD, namespace.clone(), origin.name);
+        syncer.pods.with_notes(&key, |notes| notes.farewell = Some(change.object.clone()));
+    }
+}
+
+/// The tenant's pod, in both its forms.
+struct Pod {
+    object: Arc<Object>,
+    value: Value,
+}
+
+pub async fn reconcile(job: &Job) -> Result {
+    let pod = match job.original().await? {
+        Some(object) => Some(Pod { value: object.value()?, object }),
+        None => None,
+    };
+    let slot = job.slot(&job.key, pod.is_some(), Haste::CanWait).await?;
+    let (pod, copy) = match (pod, slot) {
+        (Some(pod), Slot::Ours(copy)) if copy.of == *pod.object.uid => (pod, copy),
+        (_, Slot::Ours(orphan)) => return end::delete_orphan(job, &orphan).await,
+        (None, _) => return Ok(()),
+        (Some(pod), slot) => {
+            return match decide::without_copy(&Facts::of(&pod.value)) {
+                Step::Create if matches!(slot, Slot::Foreign) => {
+                    job.report_blocked(&pod.object).await;
+                    Ok(())
+                }
+                Step::Create => create::create(job, &pod).await,
+                Step::Lost => end::report_lost(job, &pod).await,
+                Step::Release => end::release(job, &pod).await,
+                _ => Ok(()),
+            };
+        }
+    };
+    let live = copy.object.value()?;
+    match decide::with_copy(&Facts::of(&pod.value), &Facts::of(&live)) {
+        Step::Follow => follow::follow(job, &pod, &copy, live).await,
+        Step::Stop { grace } => {
+            let stopped = match grace {
+                Some(grace) => copy.cache.delete(&copy.object, Some(grace)).await.map_err(Into::into),
+                None => Ok(()),
+            };
+            error::both(stopped, follow::bring_status(job, &pod.value, &live, false).await)
+        }
+        Step::Evict { grace } => end::delete_original(job, &pod, Some(grace)).await,
+        Step::Misplaced => end::delete_misplaced(job, &pod, &live).await,
+        _ => Ok(()),
+    }
+}

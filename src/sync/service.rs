@@ -1,0 +1,122 @@
+//! Services. The tenant's is never deleted or recreated; where its addresses cannot be had, it is told the others.
+
+use super::job::{Haste, Job, Part, Slot};
+use super::order::Verdict;
+use super::pair::Pair;
+use super::{Result, Syncer, error};
+use crate::api::Kind;
+use crate::engine::Key;
+use crate::translate::event::Reason;
+use crate::translate::json::{at, put};
+use crate::translate::service::{self, Request};
+use crate::translate::{Wish, marks};
+use serde_json::Value;
+use tokio::time::Instant;
+
+/// The Service of the tenant's API server.
+pub fn api_key() -> Key {
+    Key::new(Kind::SERVICE, "default", "kubernetes")
+}
+
+pub fn is_api(key: &Key) -> bool {
+    key.kind == Kind::SERVICE && &*key.namespace == "default" && &*key.name == "kubernetes"
+}
+
+impl Syncer {
+    /// The address at which pods reach the tenant's API server, once it is on record and so will never change.
+    pub(super) fn api_ip(&self) -> Option<String> {
+        let key = api_key();
+        let copies = self.copies.get(Kind::SERVICE, &key.namespace)?;
+        let copy = copies.peek(&copies.scope.namespace, &key.name)?;
+        marks::origin(&self.rules.tenant, Kind::SERVICE, &copy)?;
+        let original = self.originals(Kind::SERVICE).peek(&key.namespace, &key.name)?.value().ok()?;
+        service::cluster_ip(&copy.value().ok()?)
+            .filter(|ip| service::working_ip(&original) == Some(ip))
+            .map(str::to_owned)
+    }
+}
+
+pub async fn reconcile(job: &Job) -> Result {
+    let started = Instant::now();
+    let result = sync(job).await.map(|()| Verdict::Copied);
+    if job.owes_verdict() && !is_api(&job.key) {
+        job.give_verdict(started, &result, Some(false));
+    }
+    result.map(drop)
+}
+
+async fn sync(job: &Job) -> Result {
+    let pair = if is_api(&job.key) { api_pair(job).await? } else { job.pair(true).await? };
+    let Some(mut pair) = pair else { return Ok(()) };
+    if let Some(copy) = &pair.copy
+        && service::needs_new_copy(&pair.value, &copy.object.value()?)
+    {
+        return job.withdraw(&pair).await;
+    }
+    let wish = service::wish(&job.rules, &pair.value);
+    job.report_removed(&pair.original, &wish).await;
+    let sent = job.reported(&pair.original, send(job, &pair, &wish).await).await;
+    let recorded = match &sent {
+        Ok(copy) => record_addresses(job, &mut pair, copy).await,
+        Err(_) => Ok(()),
+    };
+    error::both(job.exchange(&pair, sent, Part::Status).await, recorded)
+}
+
+/// Running pods hold this copy's address, so it outlives its original, which the API server will put back.
+async fn api_pair(job: &Job) -> Result<Option<Pair>> {
+    let Some(original) = job.original().await? else { return Ok(None) };
+    let copy = match job.slot(&job.key, true, Haste::CanWait).await? {
+        Slot::Ours(copy) => Some(copy),
+        Slot::Empty => None,
+        Slot::Foreign => return job.pair(true).await,
+    };
+    if let Some(copy) = copy.as_ref().filter(|copy| copy.of != *original.uid) {
+        job.confirm_gone(Kind::SERVICE, &job.key.name, &copy.of).await?;
+    }
+    Ok(Some(Pair { value: original.value()?, original, copy }))
+}
+
+/// Asks for the tenant's addresses, and gives up each that the super cluster refuses.
+async fn send(job: &Job, pair: &Pair, wish: &Wish) -> Result<Value> {
+    let must_keep_ip = is_api(&job.key) && !pair.value["metadata"]["annotations"][service::CLUSTER_IP].is_null();
+    let mut request = Request::ALL;
+    loop {
+        let result = job.send_quietly(pair, &wish.copy, |body| request.apply(&body, &pair.value)).await;
+        let answer = result.as_ref().err().and_then(|error| error.api()?.answer());
+        match answer.and_then(|answer| request.after(&answer.message)) {
+            Some(less) if less.cluster_ip || !must_keep_ip => request = less,
+            _ => return result,
+        }
+    }
+}
+
+async fn record_addresses(job: &Job, pair: &mut Pair, copy: &Value) -> Result {
+    let differences = service::differences(&pair.value, copy);
+    let plan = |original: &Value| {
+        let mut next = original.clone();
+        for (annotation, value) in differences
+            .iter()
+            .filter(|(key, value)| original["metadata"]["annotations"][key] != Value::from(value.clone()))
+        {
+            put(at(&mut next, "metadata/annotations"), annotation, value.clone().into());
+        }
+        next
+    };
+    // That the API server's own Service has another address is the rule, and no pod sees it.
+    if plan(&pair.value) != pair.value && !is_api(&job.key) {
+        let [(_, ip), (_, ports)] = &differences;
+        let ip = ip.as_ref().map(|ip| {
+            format!("The super cluster refused the ClusterIP: this Service works at {ip}, as DNS and variables say")
+        });
+        let ports =
+            ports.as_ref().map(|ports| format!("The super cluster refused a node port: own=working ports are {ports}"));
+        for message in ip.into_iter().chain(ports) {
+            job.report(&pair.original, Reason::AddressChanged, &message).await;
+        }
+    }
+    if let Some(stored) = job.converge(job.originals(Kind::SERVICE), Part::Body, &pair.value, plan).await? {
+        pair.value = stored;
+    }
+    Ok(())
+}
