@@ -3,6 +3,8 @@
 mod bad_input;
 mod content;
 mod harness;
+mod kubeconfig;
+mod kubelet;
 mod namespaces;
 mod order;
 mod process;
