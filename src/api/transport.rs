@@ -11,6 +11,7 @@ mod session;
 #[cfg(test)]
 mod tests;
 mod verb;
+mod watch_body;
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -22,7 +23,7 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 pub use self::error::Error;
-use self::{limiter::Limiter, pool::Body, session::Session};
+use self::{limiter::Limiter, session::Session, watch_body::WatchBody};
 use super::kubeconfig::{self, Source};
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -69,6 +70,8 @@ struct Shared {
     observer: Observer,
     /// Signalled on a 401, which may mean that newer credentials are to be had.
     rejected: Arc<Notify>,
+    /// Signalled to every watch when the server's URL changes.
+    moved: Arc<Notify>,
 }
 
 impl Transport {
@@ -80,6 +83,7 @@ impl Transport {
             limiter: Limiter::new(limits),
             observer,
             rejected: Arc::default(),
+            moved: Arc::default(),
         });
         tokio::spawn(rotation::follow(Arc::downgrade(&shared), shared.rejected.clone(), source, settings));
         let for_watches = shared.clone();
@@ -130,13 +134,14 @@ impl Shared {
     async fn list_or_watch(
         self: Arc<Self>,
         request: Request<kube::client::Body>,
-    ) -> Result<Response<Either<Full<Bytes>, Body>>, Error> {
+    ) -> Result<Response<Either<Full<Bytes>, WatchBody>>, Error> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect_bytes().await.map_err(Error::caused_by)?);
         self.limiter.admit().await;
         if verb::of(&request) == "watch" {
+            let moved = Box::pin(self.moved.clone().notified_owned());
             let answer = within(DEADLINE, self.session().send(Lane::Watch, request)).await;
-            Ok(self.observe("watch", answer)?.map(Either::Right))
+            Ok(self.observe("watch", answer)?.map(|events| Either::Right(WatchBody { events, moved })))
         } else {
             let answer = self.exchange(Lane::Request, request, LIST_DEADLINE, MAX_LIST_BYTES).await?;
             Ok(answer.map(|body| Either::Left(Full::new(body))))

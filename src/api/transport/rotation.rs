@@ -47,6 +47,9 @@ pub(super) async fn follow(shared: Weak<Shared>, rejected: Arc<Notify>, source: 
             match load(&source).await {
                 Ok((newer, access)) => {
                     info!(server = %access.server, "loaded the changed {} credentials", source.side);
+                    if access.server != *session.server() {
+                        shared.moved.notify_waiters();
+                    }
                     replace(access);
                     (settings, needs_plugin) = (newer, false);
                 }

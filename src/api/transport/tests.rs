@@ -244,6 +244,23 @@ async fn a_plugin_is_asked_again_when_its_token_runs_out_even_if_the_kubeconfig_
 }
 
 #[tokio::test]
+async fn a_watch_outlives_new_credentials_but_not_a_new_server() {
+    let echo = Echo::start("h2", 100).await;
+    let transport = echo.open(json!({}), json!({"token": "revoked"})).await;
+    let watch = tokio::spawn(watches(&transport, 1).await.remove(0).collect_bytes());
+    let config = fs::read_to_string(echo.directory.path().join("config")).unwrap().replace("revoked", "fresh");
+    echo.write("config", &config);
+    becomes(&transport, "Bearer fresh").await;
+    assert!(!watch.is_finished());
+
+    echo.write("config", &config.replace("/prefix/", "/other/"));
+    transport.shared.rejected.notify_one();
+    let ended = tokio::time::timeout(Duration::from_secs(60), watch).await.unwrap().unwrap();
+    assert!(ended.unwrap_err().to_string().contains("another server"));
+    assert_eq!(get(&transport, Lane::Request).await.unwrap(), "/other/version Bearer fresh");
+}
+
+#[tokio::test]
 async fn logs_in_to_a_socks_proxy_and_lets_it_resolve_the_server() {
     let echo = Echo::start("h2", 100).await;
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
