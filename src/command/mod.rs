@@ -4,6 +4,8 @@ mod connect;
 mod daemon;
 mod flags;
 mod kinds;
+mod kubelet;
+mod listen;
 mod logging;
 mod settings;
 
@@ -16,6 +18,8 @@ use std::process::ExitCode;
 enum Error {
     #[error(transparent)]
     Kubeconfig(#[from] kubeconfig::Error),
+    #[error(transparent)]
+    Kubelet(#[from] crate::serve::kubelet::Error),
     #[error("{source}. Check the server, certificate authority, credentials and rights in --{}-kubeconfig", .side.label())]
     Access { side: kubeconfig::Side, source: api::Error },
     #[error(

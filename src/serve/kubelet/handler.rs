@@ -18,6 +18,7 @@ use super::{
     route::Route,
 };
 use crate::api::{kubeconfig::Side, transport::Transport};
+use crate::translate::marks;
 
 pub(super) struct Handler {
     auth: Auth,
@@ -70,7 +71,7 @@ impl Handler {
         let super_namespace = self.pods.super_namespace(route.namespace);
         let path = pod_path(&super_namespace, route.pod);
         let copy = self.host.get(&path).await?;
-        if !self.pods.is_copy(&copy, route.pod) || copy["metadata"]["annotations"]["syncer.internal/uid"] != uid {
+        if !self.pods.is_copy(&copy, route.pod) || copy["metadata"]["annotations"][marks::UID] != uid {
             return Err(no_pod());
         }
         if let Some(container) = route.container {

@@ -1,0 +1,14 @@
+//! Where to listen so that an advertised address leads here.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+/// The advertised address if it is this machine's, so that several syncers can share a host.
+/// Any other, such as a Service's, is translated on the way to one that we cannot know.
+pub fn listen_address(advertised: IpAddr, port: u16) -> SocketAddr {
+    let address = match advertised {
+        _ if UdpSocket::bind((advertised, 0)).is_ok() => advertised,
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    SocketAddr::new(address, port)
+}
