@@ -1,7 +1,7 @@
 //! The main job: sync until told to stop.
 
 use super::flags::Flags;
-use super::{Error, connect, kubelet, settings};
+use super::{Error, connect, dns, kubelet, settings};
 use crate::sync::Syncer;
 use std::sync::Arc;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,6 +13,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     if syncer.rules.kubelet_address.is_none() {
         tracing::warn!("without --advertise-address, the tenant has no DNS and no logs, exec or port-forward");
     }
+    dns::start(&flags.network, &syncer).await?;
     kubelet::start(&flags.network, &syncer, &stop).await?;
     tokio::select! {
         () = syncer.watch() => {}

@@ -2,6 +2,7 @@
 
 mod connect;
 mod daemon;
+mod dns;
 mod flags;
 mod kinds;
 mod kubelet;
@@ -18,6 +19,8 @@ use std::process::ExitCode;
 enum Error {
     #[error(transparent)]
     Kubeconfig(#[from] kubeconfig::Error),
+    #[error(transparent)]
+    Dns(#[from] crate::serve::dns::Error),
     #[error(transparent)]
     Kubelet(#[from] crate::serve::kubelet::Error),
     #[error("{source}. Check the server, certificate authority, credentials and rights in --{}-kubeconfig", .side.label())]

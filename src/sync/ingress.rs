@@ -1,11 +1,14 @@
 //! Ingresses of the super cluster's classes.
 
 use super::job::{Job, Part};
+use super::pair::Pair;
 use super::{Error, Result};
 use crate::api::Kind;
 use crate::translate::event::Reason;
 use crate::translate::ingress;
+use crate::translate::json::{each_mut, take};
 use crate::translate::marks::Marks;
+use serde_json::Value;
 
 pub async fn reconcile(job: &Job) -> Result {
     let Some(pair) = job.pair(true).await? else { return Ok(()) };
@@ -21,13 +24,25 @@ pub async fn reconcile(job: &Job) -> Result {
         if pair.copy.is_some() && job.host.get(Kind::INGRESS_CLASS, "", class).await?.is_some() {
             return Err(Error::Behind("the cache of IngressClasses"));
         }
-        return job.withdraw(&pair).await;
+        // Without a copy, the status may be from a controller of the tenant's that needs no class.
+        return if pair.copy.is_some() { retire(job, &pair).await } else { Ok(()) };
     }
     match ingress::wish(&job.rules, &pair.value) {
         Ok(wish) => job.exchange(&pair, job.send(&pair, &wish).await, Part::Status).await,
         Err(refusal) => {
             job.report(&pair.original, Reason::PolicyRefused, &refusal.0).await;
-            job.withdraw(&pair).await
+            retire(job, &pair).await
         }
     }
+}
+
+/// Takes back the copy, and then the address that no longer serves this Ingress.
+async fn retire(job: &Job, pair: &Pair) -> Result {
+    job.withdraw(pair).await?;
+    let plan = |original: &Value| {
+        let mut next = original.clone();
+        each_mut(&mut next, "status/loadBalancer", &mut |balancer| drop(take(balancer, "ingress")));
+        next
+    };
+    job.converge(job.originals(Kind::INGRESS), Part::Status, &pair.value, plan).await.map(drop)
 }

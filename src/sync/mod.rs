@@ -7,6 +7,7 @@ mod claim;
 mod class;
 mod content;
 mod copies;
+mod directory;
 mod echo;
 mod endpoints;
 mod error;
@@ -15,6 +16,7 @@ mod identity;
 mod index;
 mod ingress;
 mod job;
+mod leftovers;
 mod namespace;
 mod node;
 mod order;
@@ -105,6 +107,7 @@ pub struct Syncer {
     copies: copies::Copies,
     /// Signalled after each list.
     listed: Notify,
+    directory: directory::Directory,
     echoes: echo::Echoes,
     index: index::Index,
     namespaces: namespace::Memory,
@@ -125,6 +128,7 @@ impl Syncer {
             queue: Queue::new(WORKERS_PER_NAMESPACE),
             pacer: Pacer::default(),
             listed: Notify::new(),
+            directory: directory::Directory::default(),
             echoes: echo::Echoes::default(),
             index: index::Index::default(),
             namespaces: namespace::Memory::default(),

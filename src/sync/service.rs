@@ -3,7 +3,7 @@
 use super::job::{Haste, Job, Part, Slot};
 use super::order::Verdict;
 use super::pair::Pair;
-use super::{Result, Syncer, error};
+use super::{Result, Syncer, error, leftovers};
 use crate::api::Kind;
 use crate::engine::Key;
 use crate::translate::event::Reason;
@@ -31,7 +31,7 @@ impl Syncer {
         marks::origin(&self.rules.tenant, Kind::SERVICE, &copy)?;
         let original = self.originals(Kind::SERVICE).peek(&key.namespace, &key.name)?.value().ok()?;
         service::cluster_ip(&copy.value().ok()?)
-            .filter(|ip| service::working_ip(&original) == Some(ip))
+            .filter(|ip| original["metadata"]["annotations"][service::CLUSTER_IP] == *ip)
             .map(str::to_owned)
     }
 }
@@ -60,7 +60,11 @@ async fn sync(job: &Job) -> Result {
         Ok(copy) => record_addresses(job, &mut pair, copy).await,
         Err(_) => Ok(()),
     };
-    error::both(job.exchange(&pair, sent, Part::Status).await, recorded)
+    let tidied = match &sent {
+        Ok(copy) => leftovers::remove(job, copy).await,
+        Err(_) => Ok(()),
+    };
+    error::both(job.exchange(&pair, sent, Part::Status).await, error::both(recorded, tidied))
 }
 
 /// Running pods hold this copy's address, so it outlives its original, which the API server will put back.
@@ -80,19 +84,23 @@ async fn api_pair(job: &Job) -> Result<Option<Pair>> {
 /// Asks for the tenant's addresses, and gives up each that the super cluster refuses.
 async fn send(job: &Job, pair: &Pair, wish: &Wish) -> Result<Value> {
     let must_keep_ip = is_api(&job.key) && !pair.value["metadata"]["annotations"][service::CLUSTER_IP].is_null();
-    let mut request = Request::ALL;
+    let mut request = Request::default();
     loop {
         let result = job.send_quietly(pair, &wish.copy, |body| request.apply(&body, &pair.value)).await;
         let answer = result.as_ref().err().and_then(|error| error.api()?.answer());
-        match answer.and_then(|answer| request.after(&answer.message)) {
-            Some(less) if less.cluster_ip || !must_keep_ip => request = less,
+        match answer.and_then(|answer| request.after(&answer.message, &pair.value)) {
+            Some(less) if less.asks_for_ip() || !must_keep_ip => request = less,
             _ => return result,
         }
     }
 }
 
 async fn record_addresses(job: &Job, pair: &mut Pair, copy: &Value) -> Result {
-    let differences = service::differences(&pair.value, copy);
+    let mut differences = service::differences(&pair.value, copy);
+    if is_api(&job.key) {
+        // Even if it is the tenant's own: the record is what pins it.
+        differences[0].1 = service::cluster_ip(copy).map(str::to_owned);
+    }
     let plan = |original: &Value| {
         let mut next = original.clone();
         for (annotation, value) in differences

@@ -1,6 +1,6 @@
 //! What is watched, and which keys each change wakes.
 
-use super::{CopyMode, Settings, Syncer, identity, index, namespace, pod, service, token};
+use super::{CopyMode, Settings, Syncer, identity, index, leftovers, namespace, pod, service, token};
 use crate::api::{Cluster, Kind, Object};
 use crate::engine::{self, Cache, Change, Key, Observer, Priority, Scope, Slim};
 use crate::translate::marks::{self, Marks};
@@ -194,6 +194,9 @@ impl Syncer {
         if kind == Kind::POD {
             index::addresses_changed(self, change);
             pod::copy_changed(self, namespace, change);
+        } else if kind == Kind::SERVICE || kind == Kind::ENDPOINT_SLICE {
+            self.directory.changed(kind, namespace, change);
+            leftovers::copy_changed(self, kind, namespace, change);
         } else if kind == Kind::SECRET {
             token::secret_changed(self, namespace, change);
         } else if kind == Kind::CONFIG_MAP && *change.object.name == *names::API_VARIABLES && change.old.is_some() {

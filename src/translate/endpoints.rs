@@ -2,7 +2,8 @@
 
 use super::json::{each, each_mut, items, put, retain, take, text};
 use super::{Rules, Wish, marks, sent};
-use crate::api::Kind;
+use crate::api::{Kind, Object};
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -13,10 +14,34 @@ pub const UNMANAGED_SLICES: &str = "endpointslice.kubernetes.io/managed-by notin
 
 const ENDPOINTS_LISTS: [&str; 2] = ["addresses", "notReadyAddresses"];
 
-/// Whether [`UNMANAGED_SLICES`] leaves this slice out.
-pub fn is_managed(slice: &Value) -> bool {
-    let manager = text(&slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"]);
-    matches!(manager, "endpointslice-controller.k8s.io" | "endpointslicemirroring-controller.k8s.io")
+/// The labels that tie a slice to its Service and its author.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Labels {
+    #[serde(rename = "kubernetes.io/service-name")]
+    pub service: String,
+    #[serde(rename = "endpointslice.kubernetes.io/managed-by")]
+    manager: String,
+}
+
+impl Labels {
+    pub fn of(slice: &Object) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Metadata {
+            labels: Labels,
+        }
+        slice.metadata::<Metadata>().labels
+    }
+
+    /// Whether Kubernetes made the slice from its Service's selector.
+    pub fn is_selected(&self) -> bool {
+        self.manager == "endpointslice-controller.k8s.io"
+    }
+
+    /// Whether [`UNMANAGED_SLICES`] leaves the slice out.
+    pub fn is_managed(&self) -> bool {
+        self.is_selected() || self.manager == "endpointslicemirroring-controller.k8s.io"
+    }
 }
 
 /// Every IP address in an Endpoints object or a slice.

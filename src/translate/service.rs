@@ -1,9 +1,10 @@
 //! Services. A copy asks for the tenant's addresses, and takes others where it must.
 
-use super::json::{at, each_mut, items, put, take, text};
+use super::json::{at, each_mut, is_blank, items, put, take, text};
 use super::{Rules, Wish, marks, sent};
 use crate::api::Kind;
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 /// On the tenant's Service: the ClusterIP that works, where it is not the Service's own.
 pub const CLUSTER_IP: &str = "syncer.internal/cluster-ip";
@@ -50,47 +51,65 @@ pub fn needs_new_copy(original: &Value, copy: &Value) -> bool {
     is_headless(original) && cluster_ip(copy).is_some() || is_headless(copy) && cluster_ip(original).is_some()
 }
 
-/// Which of the tenant's addresses a write still asks for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Whether Kubernetes' controllers keep this Service's endpoints.
+pub fn selects_pods(service: &Value) -> bool {
+    !is_blank(&service["spec"]["selector"]) && service["spec"]["type"] != "ExternalName"
+}
+
+/// The port at which one of the original's node ports worked when the syncer last looked.
+fn working_port(original: &Value, own: u64) -> u64 {
+    let mut pairs = text(&original["metadata"]["annotations"][NODE_PORTS]).split(',');
+    pairs.find_map(|pair| pair.strip_prefix(&format!("{own}="))?.parse().ok()).unwrap_or(own)
+}
+
+/// Which addresses a write asks for: those that worked before, else the tenant's own, less the refused ones.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
-    pub cluster_ip: bool,
-    pub node_ports: bool,
+    refused_ip: bool,
+    /// By the tenant's numbers.
+    refused_ports: BTreeSet<u64>,
 }
 
 impl Request {
-    pub const ALL: Self = Self { cluster_ip: true, node_ports: true };
+    pub fn asks_for_ip(&self) -> bool {
+        !self.refused_ip
+    }
 
     /// Fills in the addresses that `body` does not have yet.
-    pub fn apply(self, body: &Value, original: &Value) -> Value {
+    pub fn apply(&self, body: &Value, original: &Value) -> Value {
         let (mut body, wanted) = (body.clone(), &original["spec"]);
         let spec = at(&mut body, "spec");
-        if let Some(ip) = working_ip(original).filter(|_| self.cluster_ip && text(&spec["clusterIP"]).is_empty()) {
+        if let Some(ip) = working_ip(original).filter(|_| !self.refused_ip && text(&spec["clusterIP"]).is_empty()) {
             put(spec, "clusterIP", ip.into());
             if Some(ip) == cluster_ip(original) {
                 put(spec, "clusterIPs", wanted["clusterIPs"].clone());
             }
         }
-        if self.node_ports {
-            let fill = |holder: &mut Value, field: &str, wanted: &Value| {
-                if holder[field].is_null() {
-                    put(holder, field, wanted[field].clone());
-                }
-            };
-            let mut ports = items(&wanted["ports"]).iter();
-            each_mut(spec, "ports/*", &mut |port| fill(port, "nodePort", ports.next().unwrap_or(&Value::Null)));
-            fill(spec, "healthCheckNodePort", wanted);
-        }
+        let fill = |holder: &mut Value, field: &str, wanted: &Value| {
+            let own = wanted[field].as_u64().filter(|own| !self.refused_ports.contains(own));
+            if let Some(own) = own.filter(|_| holder[field].is_null()) {
+                put(holder, field, working_port(original, own).into());
+            }
+        };
+        let mut ports = items(&wanted["ports"]).iter();
+        each_mut(spec, "ports/*", &mut |port| fill(port, "nodePort", ports.next().unwrap_or(&Value::Null)));
+        fill(spec, "healthCheckNodePort", wanted);
         body
     }
 
     /// What to ask for after this refusal, if it was about an address.
-    pub fn after(self, refusal: &str) -> Option<Self> {
-        let about = |fields: &[&str]| fields.iter().any(|field| refusal.contains(field));
-        let next = Self {
-            cluster_ip: self.cluster_ip && !about(&["spec.clusterIP", "spec.ipFamilies"]),
-            node_ports: self.node_ports && !about(&["].nodePort", "spec.healthCheckNodePort", "HealthCheck NodePort"]),
-        };
-        (next != self).then_some(next)
+    pub fn after(&self, refusal: &str, original: &Value) -> Option<Self> {
+        let (mut next, spec) = (self.clone(), &original["spec"]);
+        next.refused_ip |= refusal.contains("spec.clusterIP") || refusal.contains("spec.ipFamilies");
+        for (index, port) in items(&spec["ports"]).iter().enumerate() {
+            if refusal.contains(&format!("spec.ports[{index}].nodePort")) {
+                next.refused_ports.extend(port["nodePort"].as_u64());
+            }
+        }
+        if refusal.contains("spec.healthCheckNodePort") || refusal.contains("HealthCheck NodePort") {
+            next.refused_ports.extend(spec["healthCheckNodePort"].as_u64());
+        }
+        (next != *self).then_some(next)
     }
 }
 
@@ -123,23 +142,32 @@ mod tests {
     fn each_refused_address_is_given_up_alone() {
         let original = service("10.0.0.1", 30001);
         let copy = wish(&Rules::example(), &original).copy;
-        assert_eq!(Request::ALL.apply(&copy, &original)["spec"], original["spec"]);
-        let second = Request::ALL.after("spec.clusterIPs: Invalid value").unwrap();
+        assert_eq!(Request::default().apply(&copy, &original)["spec"], original["spec"]);
+        let second = Request::default().after("spec.clusterIPs: Invalid value", &original).unwrap();
         assert_eq!(second.apply(&copy, &original)["spec"], json!({"ports": [{"port": 80, "nodePort": 30001}]}));
-        assert_eq!(second.after("spec.clusterIPs: Invalid value"), None);
-        assert_eq!(Request::ALL.after("exceeded quota"), None);
+        assert_eq!(second.after("spec.clusterIPs: Invalid value", &original), None);
+        assert_eq!(Request::default().after("exceeded quota", &original), None);
+    }
+
+    #[test]
+    fn a_node_port_that_worked_is_asked_for_again_and_a_refused_one_costs_no_other() {
+        let ports = json!([{"nodePort": 30001}, {"nodePort": 3000}, {"nodePort": 30003}]);
+        let original = json!({"metadata": {"annotations": {NODE_PORTS: "junk,30001=31000"}}, "spec": {"ports": ports}});
+        let request = Request::default().after("spec.ports[2].nodePort: Invalid value", &original).unwrap();
+        let body = request.apply(&wish(&Rules::example(), &original).copy, &original);
+        assert_eq!(body["spec"]["ports"], json!([{"nodePort": 31000}, {"nodePort": 3000}, {}]));
     }
 
     #[test]
     fn other_addresses_are_no_reason_to_write_but_a_changed_node_port_is() {
         let original = service("10.0.0.1", 30001);
         let wished = wish(&Rules::example(), &original).copy;
-        let live = Request::ALL.apply(&wished, &service("10.9.9.9", 32000));
+        let live = Request::default().apply(&wished, &service("10.9.9.9", 32000));
         assert_eq!(sent::merge(&live, &wished), live);
         assert_eq!(differences(&original, &live).map(|(_, value)| value.unwrap()), ["10.9.9.9", "30001=32000"]);
 
         let changed = service("10.0.0.1", 30002);
-        let next = Request::ALL.apply(&sent::merge(&live, &wish(&Rules::example(), &changed).copy), &changed);
+        let next = Request::default().apply(&sent::merge(&live, &wish(&Rules::example(), &changed).copy), &changed);
         assert_eq!(next["spec"], service("10.9.9.9", 30002)["spec"]);
     }
 }

@@ -33,7 +33,9 @@ pub enum Error {
     #[error("the cluster domain {0:?} is not a valid DNS name")]
     Domain(String),
     /// The address is taken, privileged, or not this machine's.
-    #[error("cannot listen for DNS on {address}: {source}")]
+    #[error(
+        "cannot listen for DNS on {address}: {source}. Free the port, allow the syncer to bind it, or set --dns-port"
+    )]
     Listen {
         /// Where the server tried to listen.
         address: SocketAddr,

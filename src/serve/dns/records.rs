@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer};
 pub trait Records: Send + Sync {
     /// False until the first lists are in, when a missing name proves nothing.
     fn ready(&self) -> bool;
+    /// Whether this Service exists, and the first list of its copy or slices is still to come.
+    fn is_loading(&self, namespace: &str, name: &str) -> bool;
     /// Whether the tenant has this namespace.
     fn has_namespace(&self, namespace: &str) -> bool;
     /// The copy of one Service.
@@ -15,7 +17,8 @@ pub trait Records: Send + Sync {
     /// The slices of one Service's copy.
     fn slices(&self, namespace: &str, service: &str) -> Vec<Slice>;
     /// Namespace and name of the Services that may have `address` as a ClusterIP or an endpoint.
-    fn services_at(&self, address: IpAddr) -> Vec<(String, String)>;
+    /// `None` if it is too early to say that there are none.
+    fn services_at(&self, address: IpAddr) -> Option<Vec<(String, String)>>;
 }
 
 /// A Service, read from its JSON.

@@ -55,6 +55,7 @@ pub(super) enum Outcome {
 /// What a name under the cluster domain stands for.
 enum Node {
     Missing,
+    Loading,
     Apex,
     Version,
     Alias(Name),
@@ -101,7 +102,8 @@ impl Zone {
             return Outcome::Answer(Answer::error(ResponseCode::NXDomain));
         }
         match reverse.map(|address| self.pointers(name, address)) {
-            Some(pointers) if !pointers.is_empty() => Outcome::Answer(Answer::found(pointers)),
+            Some(None) => Outcome::Answer(Answer::error(ResponseCode::ServFail)),
+            Some(Some(pointers)) if !pointers.is_empty() => Outcome::Answer(Answer::found(pointers)),
             _ => Outcome::Forward { aliases: Vec::new(), name: name.clone() },
         }
     }
@@ -128,6 +130,7 @@ impl Zone {
         let mut aliases = Vec::new();
         while aliases.len() < MAX_ALIASES {
             let target = match self.find(&name) {
+                Node::Loading => return Outcome::Answer(Answer::error(ResponseCode::ServFail)),
                 Node::Missing if aliases.is_empty() => return Outcome::Answer(self.nothing(ResponseCode::NXDomain)),
                 Node::Alias(target) if !matches!(kind, RecordType::CNAME | RecordType::SRV) => target,
                 node => {
@@ -175,6 +178,9 @@ impl Zone {
     }
 
     fn find_service(&self, namespace: &str, name: &str, part: Part<'_>) -> Node {
+        if self.records.is_loading(namespace, name) {
+            return Node::Loading;
+        }
         let Some(service) = self.records.service(namespace, name) else { return Node::Missing };
         if let Some(target) = service.external_name() {
             let is_alias = matches!(part, Part::Whole) && target.parse::<IpAddr>().is_err();
@@ -239,9 +245,9 @@ impl Zone {
         }
     }
 
-    fn pointers(&self, name: &Name, address: IpAddr) -> Vec<Record> {
+    fn pointers(&self, name: &Name, address: IpAddr) -> Option<Vec<Record>> {
         let mut targets = BTreeSet::new();
-        for (namespace, service) in self.records.services_at(address) {
+        for (namespace, service) in self.records.services_at(address)? {
             let Some(copy) = self.records.service(&namespace, &service) else { continue };
             let Some(full) = below(&self.domain, ["svc", &namespace, &service]) else { continue };
             if copy.addresses().contains(&address) {
@@ -253,7 +259,7 @@ impl Zone {
                 targets.extend(here.filter_map(|(_, host)| below(&full, [endpoint_label(address, host).as_str()])));
             }
         }
-        targets.into_iter().map(|target| record(name, RData::PTR(PTR(target)))).collect()
+        Some(targets.into_iter().map(|target| record(name, RData::PTR(PTR(target)))).collect())
     }
 
     /// A negative answer. The SOA tells clients how long to remember it.

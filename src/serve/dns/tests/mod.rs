@@ -58,6 +58,10 @@ impl Records for Fixture {
         self.ready
     }
 
+    fn is_loading(&self, _: &str, name: &str) -> bool {
+        name == "loading"
+    }
+
     fn has_namespace(&self, namespace: &str) -> bool {
         namespace == "shop"
     }
@@ -71,8 +75,9 @@ impl Records for Fixture {
         slices.map(|slice| serde_json::from_value(slice.clone()).unwrap()).collect()
     }
 
-    fn services_at(&self, _: IpAddr) -> Vec<(String, String)> {
-        self.services.iter().map(|service| ("shop".to_owned(), service.0.to_owned())).collect()
+    fn services_at(&self, address: IpAddr) -> Option<Vec<(String, String)>> {
+        let all = self.services.iter().map(|service| ("shop".to_owned(), service.0.to_owned()));
+        (!address.is_unspecified()).then(|| all.collect())
     }
 }
 

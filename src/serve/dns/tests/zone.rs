@@ -136,6 +136,12 @@ fn before_the_first_lists_only_other_names_resolve() {
 }
 
 #[test]
+fn what_is_still_loading_is_not_called_missing() {
+    assert_eq!(ask("db-0.loading.shop.svc", A).code, ServFail);
+    assert_eq!(answered(resolve(&reverse("0.0.0.0"), PTR)).code, ServFail);
+}
+
+#[test]
 fn an_upstream_cannot_speak_of_either_cluster() {
     let zone = zone_of(Fixture::new());
     let censored = |records| zone.censor(Answer::found(records));
