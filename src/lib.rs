@@ -5,6 +5,7 @@
 
 mod api;
 mod command;
+mod election;
 mod engine;
 mod serve;
 mod sync;

@@ -50,6 +50,10 @@ pub enum Write<'a> {
 /// The syncer finds dropped fields itself, and the server saves a second parse.
 const WRITE_QUERY: &str = "?fieldManager=syncer&fieldValidation=Ignore";
 
+fn lane(kind: Kind) -> Lane {
+    if kind == Kind::LEASE { Lane::Lease } else { Lane::Request }
+}
+
 impl Cluster {
     pub fn new(side: Side, transport: Transport, gate: Arc<Gate>) -> Self {
         Self { side, transport, gate }
@@ -58,9 +62,9 @@ impl Cluster {
     /// A consistent read. `None` only if the server says that this object does not exist.
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
         let Some(path) = kind.path(namespace, name) else { return Ok(None) };
-        match self.read(&path).await {
+        match self.send(lane(kind), Method::GET, &path, None).await {
             Err(error) if error.is_not_found(name) => Ok(None),
-            other => other.map(Some),
+            other => self.decode(&other?).map(Some),
         }
     }
 
@@ -97,8 +101,7 @@ impl Cluster {
             Write::ReplacePart(part, body) => (Method::PUT, format!("{path}/{part}"), body),
             Write::Patch(body) => (Method::PATCH, path, body),
         };
-        let lane = if kind == Kind::LEASE { Lane::Lease } else { Lane::Request };
-        self.decode(&self.send(lane, method, &(path + WRITE_QUERY), Some(body)).await?)
+        self.decode(&self.send(lane(kind), method, &(path + WRITE_QUERY), Some(body)).await?)
     }
 
     /// Posts to a subresource, such as `binding` or `token`.

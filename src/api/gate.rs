@@ -25,6 +25,10 @@ impl Gate {
         self.0.lock().halts.remove(guard).is_some()
     }
 
+    pub fn is_halted(&self) -> bool {
+        !self.0.lock().halts.is_empty()
+    }
+
     /// From now on writes stop by themselves at `deadline`, even if the process was frozen meanwhile.
     pub fn open_until(&self, deadline: Instant) {
         self.0.lock().open_until = Some(deadline);

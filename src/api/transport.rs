@@ -103,7 +103,7 @@ impl Transport {
         self.shared.exchange(lane, request, DEADLINE, MAX_BODY_BYTES).await
     }
 
-    /// A client for `kube_runtime::watcher`. Every request waits for the rate limit.
+    /// A client for `kube_runtime::watcher`. Every request but those for Leases waits for the rate limit.
     /// A failure to get an answer is a `kube::Error::Service` that holds an [`Error`].
     pub fn watch_client(&self) -> kube::Client {
         self.watch_client.clone()
@@ -137,7 +137,9 @@ impl Shared {
     ) -> Result<Response<Either<Full<Bytes>, WatchBody>>, Error> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect_bytes().await.map_err(Error::caused_by)?);
-        self.limiter.admit().await;
+        if !request.uri().path().starts_with("/apis/coordination.k8s.io/") {
+            self.limiter.admit().await;
+        }
         if verb::of(&request) == "watch" {
             let moved = Box::pin(self.moved.clone().notified_owned());
             let answer = within(DEADLINE, self.session().send(Lane::Watch, request)).await;

@@ -38,10 +38,10 @@ pub async fn open(flags: &Connection, side: Side, gate: &Arc<Gate>, observer: Ob
     Ok(Cluster::new(side, Transport::open(source, Limits { qps, burst }, observer).await?, gate.clone()))
 }
 
-pub async fn connect(flags: &Connection) -> Result<Clusters, Error> {
+pub async fn connect(flags: &Connection, observer: impl Fn(Side) -> Observer) -> Result<Clusters, Error> {
     let gate = Arc::new(Gate::default());
-    let tenant = open(flags, Side::Tenant, &gate, Arc::new(|_, _| {})).await?;
-    let host = open(flags, Side::Super, &gate, Arc::new(|_, _| {})).await?;
+    let tenant = open(flags, Side::Tenant, &gate, observer(Side::Tenant)).await?;
+    let host = open(flags, Side::Super, &gate, observer(Side::Super)).await?;
     let (identity, host_identity) = tokio::try_join!(identity(&tenant), identity(&host))?;
     if identity == host_identity {
         return Err(Error::SameCluster);

@@ -1,32 +1,77 @@
 //! The main job: sync until told to stop.
 
-use super::flags::Flags;
+use super::flags::{Flags, Operation};
 use super::{Error, connect, dns, kubelet, settings};
+use crate::election::Candidate;
+use crate::serve::monitor::Monitor;
 use crate::sync::Syncer;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub async fn run(flags: &Flags) -> Result<(), Error> {
     let stop = stop_on_signal()?;
-    let Some(syncer) = stop.run_until_cancelled(start(flags)).await.transpose()? else { return Ok(()) };
+    let monitor = Monitor::new(flags.connection.tenant_name.clone());
+    if let Some(address) = flags.operation.metrics_address {
+        tokio::spawn(monitor.clone().serve(listen(address).await?));
+    }
+    let Some(started) = stop.run_until_cancelled(start(flags, &monitor)).await else { return Ok(()) };
+    let (syncer, candidate) = started?;
     if syncer.rules.kubelet_address.is_none() {
         tracing::warn!("without --advertise-address, the tenant has no DNS and no logs, exec or port-forward");
     }
     dns::start(&flags.network, &syncer).await?;
-    kubelet::start(&flags.network, &syncer, &stop).await?;
+    // The servers outlast `stop` by the shutdown delay.
+    let stop_serving = CancellationToken::new();
+    kubelet::start(&flags.network, &syncer, &stop_serving).await?;
+    monitor.attach(&syncer);
     tokio::select! {
         () = syncer.watch() => {}
-        () = syncer.lead(&stop, false) => {}
+        _ = async { tokio::join!(write(&syncer, candidate, &stop), linger(&flags.operation, &monitor, &stop)) } => {}
     }
+    stop_serving.cancel();
     tracing::info!("stopped");
     Ok(())
 }
 
-async fn start(flags: &Flags) -> Result<Arc<Syncer>, Error> {
-    let clusters = connect::connect(&flags.connection).await?;
+async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Arc<Syncer>, Option<Candidate>), Error> {
+    let clusters = connect::connect(&flags.connection, |side| monitor.observer(side)).await?;
     let (rules, settings) = settings::resolve(flags, &clusters).await?;
-    Ok(Syncer::new(rules, settings, clusters.tenant, clusters.host, clusters.gate))
+    let candidate = flags.operation.leader_elect.then(|| {
+        let namespace = flags.operation.lease.namespace(&clusters.host);
+        Candidate::new(&clusters.host, clusters.gate.clone(), namespace, &clusters.name)
+    });
+    Ok((Syncer::new(rules, settings, clusters.tenant, clusters.host, clusters.gate), candidate))
+}
+
+/// Syncs until `stop`: all the time, or for each term that it wins.
+async fn write(syncer: &Arc<Syncer>, candidate: Option<Candidate>, stop: &CancellationToken) {
+    let Some(candidate) = candidate else { return syncer.lead(stop, false).await };
+    // A replica that cannot read would only keep the Lease from one that can.
+    stop.run_until_cancelled(syncer.until_listed()).await;
+    candidate.run(stop, async |term| syncer.lead(term, true).await).await;
+}
+
+/// Gives a Service the time to stop sending callers here.
+async fn linger(flags: &Operation, monitor: &Monitor, stop: &CancellationToken) {
+    stop.cancelled().await;
+    monitor.stopping();
+    tokio::time::sleep(flags.shutdown_delay).await;
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
+    let listener = match TcpListener::bind(address).await {
+        // A machine without IPv6.
+        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        other => other,
+    };
+    let flag = format!("--metrics-address {address}");
+    listener.map_err(|error| Error::Flag { flag, problem: format!("cannot listen there: {error}") })
 }
 
 fn stop_on_signal() -> Result<CancellationToken, Error> {

@@ -1,6 +1,7 @@
 //! Every flag. Each also has a `SYNCER_*` variable.
 
 use super::logging;
+use crate::api::Cluster;
 use crate::sync::CopyMode;
 use crate::translate::names::TenantName;
 use crate::translate::policy::PodSecurity;
@@ -26,6 +27,8 @@ pub struct Flags {
     pub network: Network,
     #[command(flatten)]
     pub policy: Policy,
+    #[command(flatten)]
+    pub operation: Operation,
 }
 
 #[derive(Debug, Args)]
@@ -145,6 +148,45 @@ pub struct Policy {
     /// The most namespaces that get a super namespace
     #[arg(long, env = "SYNCER_MAX_NAMESPACES", value_name = "N", default_value_t = 1000)]
     pub max_namespaces: usize,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Operation")]
+pub struct Operation {
+    /// Write only while holding the Lease syncer-<tenant> in the super cluster, so that replicas can stand by
+    #[arg(long, env = "SYNCER_LEADER_ELECT")]
+    pub leader_elect: bool,
+    #[command(flatten)]
+    pub lease: Lease,
+    /// Where to serve /healthz, /readyz and /metrics; :PORT means every address
+    #[arg(long, env = "SYNCER_METRICS_ADDRESS", value_name = "[IP]:PORT", value_parser = listen_address)]
+    pub metrics_address: Option<SocketAddr>,
+    /// How long DNS and the kubelet API keep answering after SIGTERM, while /readyz fails
+    #[arg(long, env = "SYNCER_SHUTDOWN_DELAY", value_name = "TIME", default_value = "0", value_parser = duration)]
+    pub shutdown_delay: Duration,
+}
+
+#[derive(Debug, Args)]
+pub struct Lease {
+    /// The namespace of the Lease [default: the super kubeconfig's, or the pod's own]
+    #[arg(long, env = "SYNCER_LEASE_NAMESPACE", value_name = "NAME", value_parser = namespace)]
+    lease_namespace: Option<String>,
+}
+
+impl Lease {
+    pub fn namespace(&self, host: &Cluster) -> String {
+        self.lease_namespace.clone().unwrap_or_else(|| host.transport.namespace())
+    }
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    let is_valid = domain(text).is_ok_and(|name| name == text) && !text.contains('.');
+    is_valid.then(|| text.into()).ok_or_else(|| "expected the name of a namespace".into())
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let whole = if text.starts_with(':') { format!("[::]{text}") } else { text.into() };
+    whole.parse().map_err(|_| "expected IP:PORT or :PORT".into())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

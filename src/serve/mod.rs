@@ -2,3 +2,4 @@
 
 pub mod dns;
 pub mod kubelet;
+pub mod monitor;

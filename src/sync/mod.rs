@@ -27,9 +27,11 @@ mod report;
 mod service;
 mod term;
 mod token;
+mod vitals;
 mod watches;
 
 pub use identity::{foreign_identity, identity_of, wrong_identity};
+pub use vitals::Vitals;
 
 use crate::api::{Cluster, Gate, Kind, Offered};
 use crate::engine::{Cache, Pacer, Queue};
@@ -97,6 +99,7 @@ pub struct Syncer {
     pub tenant: Cluster,
     /// The super cluster.
     pub host: Cluster,
+    pub vitals: Vitals,
     gate: Arc<Gate>,
     queue: Queue,
     pacer: Pacer,
@@ -137,6 +140,7 @@ impl Syncer {
             pods: pod::Memory::default(),
             reports: report::Unsent::default(),
             tokens: token::Memory::default(),
+            vitals: Vitals::default(),
             rules,
             settings,
             tenant,

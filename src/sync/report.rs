@@ -31,6 +31,7 @@ impl Job {
     }
 
     pub async fn report_on(&self, kind: Kind, subject: &Object, reason: Reason, message: &str) {
+        self.vitals.reported(&self.key, kind, reason);
         let event = event::report(&self.rules.tenant, kind, subject, reason, message, Timestamp::now());
         let key = Key::new(Kind::EVENT, text(&event["metadata"]["namespace"]), text(&event["metadata"]["name"]));
         if self.originals(Kind::EVENT).peek(&key.namespace, &key.name).is_some()

@@ -6,6 +6,7 @@ use super::{namespace, node, plain, pod, service, token};
 use crate::api::Kind;
 use crate::engine::{self, Key, Outcome, Priority};
 use std::sync::Arc;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 impl Syncer {
@@ -25,21 +26,24 @@ impl Syncer {
         self.queue.open();
         self.wake_everything();
         tracing::info!(tenant = %self.rules.tenant, "syncing");
-        let run = |key, priority, _| run(Job { syncer: self.clone(), key, priority });
+        let run = |key, priority, woken| run(Job { syncer: self.clone(), key, priority }, woken);
         tokio::join!(engine::work(&self.queue, WORKERS, stop, run), stop.run_until_cancelled(node::beat(self)));
         self.queue.close();
         self.pods.end_term();
+        self.vitals.end_term();
     }
 }
 
-async fn run(job: Job) -> Outcome {
-    match reconcile(&job).await {
+async fn run(job: Job, woken: Instant) -> Outcome {
+    let outcome = match reconcile(&job).await {
         Ok(()) => Outcome::Done,
         Err(error) => {
             namespace::recheck_after(&job, &error);
             error.outcome(&job.key)
         }
-    }
+    };
+    job.vitals.ran(&job.key, job.priority, woken, &outcome);
+    outcome
 }
 
 /// Each arm is boxed, so that a task takes the memory of its own kind and not of the largest.

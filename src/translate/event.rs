@@ -30,7 +30,25 @@ pub enum Reason {
     NoEffect,
 }
 
+/// Why an object has no current copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Waiting,
+    Refused,
+}
+
 impl Reason {
+    /// What this says of its object for as long as it holds. `None` if the object is copied all the same.
+    pub fn standing(self) -> Option<Standing> {
+        match self {
+            Self::WaitingForToken | Self::WaitingForDependency | Self::TokenRequestFailed => Some(Standing::Waiting),
+            Self::CopyRefused | Self::CopyBlocked | Self::PolicyRefused | Self::ClaimKept | Self::ClaimLost => {
+                Some(Standing::Refused)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_warning(self) -> bool {
         !matches!(self, Self::WaitingForToken | Self::WaitingForDependency)
     }

@@ -107,6 +107,13 @@ pub fn schedule(secret: &Value) -> Schedule {
     schedule
 }
 
+/// When the first token in a Secret expires, in seconds since the epoch. Reads only the metadata.
+pub fn first_expiry(secret: &Object) -> Option<i64> {
+    let schedule: Schedule =
+        serde_json::from_str(secret.metadata::<Value>()["annotations"][SCHEDULE].as_str()?).ok()?;
+    schedule.values().map(|times| times.expires).min()
+}
+
 /// A token Secret with these new tokens. As a merge patch, it leaves the other tokens of `schedule` in place.
 pub fn secret(tenant: &TenantName, pod: &Object, mut schedule: Schedule, minted: &[Minted]) -> Value {
     schedule.extend(minted.iter().map(|minted| (minted.key.clone(), minted.times)));

@@ -1,0 +1,133 @@
+//! What a Lease says, and what to write to take or free it.
+
+use crate::api::Object;
+use crate::translate::json::{at, overlay, take};
+use crate::translate::names::TenantName;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::{Value, json};
+use std::time::Duration;
+use tokio::time::Instant;
+
+const DURATION_SECONDS: i32 = 15;
+
+/// The name of a tenant's Lease.
+pub fn name(tenant: &TenantName) -> String {
+    format!("syncer-{tenant}")
+}
+
+/// A Lease that has a holder.
+#[derive(Debug)]
+pub struct Held {
+    pub holder: String,
+    pub duration: Duration,
+    /// By the holder's clock.
+    pub renewed: Option<Timestamp>,
+}
+
+impl Held {
+    /// `None` for a Lease that has been released.
+    pub fn of(lease: &Object) -> Option<Self> {
+        Self::of_typed(&lease.view())
+    }
+
+    fn of_typed(lease: &Lease) -> Option<Self> {
+        let spec = lease.spec.as_ref()?;
+        let seconds = spec.lease_duration_seconds.unwrap_or(DURATION_SECONDS);
+        Some(Self {
+            holder: spec.holder_identity.clone().filter(|holder| !holder.is_empty())?,
+            duration: Duration::from_secs(seconds.unsigned_abs().into()),
+            renewed: spec.renew_time.as_ref().map(|time| time.0),
+        })
+    }
+}
+
+/// The Lease as this replica last saw it.
+#[derive(Default)]
+pub struct Sighting {
+    lease: Option<Lease>,
+    /// The holder, and when its time is up. It outlives a deletion of the Lease, of which the holder may not know.
+    tenure: Option<(String, Instant)>,
+}
+
+impl Sighting {
+    pub fn update(&mut self, lease: Option<Lease>) {
+        if let Some(new) = lease.as_ref().filter(|new| self.lease.as_ref().is_none_or(|old| old.spec != new.spec)) {
+            self.tenure = Held::of_typed(new).map(|held| (held.holder, Instant::now() + held.duration));
+        }
+        self.lease = lease;
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        self.lease.as_ref()
+    }
+
+    pub fn is_held_by(&self, identity: &str) -> bool {
+        self.tenure.as_ref().is_some_and(|(holder, _)| holder == identity)
+    }
+
+    /// The other replica that may still be writing.
+    pub fn rival(&self, identity: &str) -> Option<&str> {
+        let (holder, end) = self.tenure.as_ref()?;
+        (holder != identity && Instant::now() < *end).then_some(holder)
+    }
+
+    pub fn free_at(&self) -> Instant {
+        self.tenure.as_ref().map_or_else(Instant::now, |(_, end)| *end)
+    }
+}
+
+/// The Lease renewed or taken by `identity`, conditional on the version of `known`.
+pub fn claimed(known: Option<&Lease>, name: &str, identity: &str, now: Timestamp) -> Value {
+    let mut lease = known.map_or_else(|| json!({"metadata": {"name": name}}), |known| json!(known));
+    let (spec, now) = (at(&mut lease, "spec"), format!("{now:.6}"));
+    if spec["holderIdentity"] != identity {
+        let transitions = spec["leaseTransitions"].as_i64().map_or(0, |count| (count + 1) % i64::from(i32::MAX));
+        overlay(spec, &json!({"holderIdentity": identity, "acquireTime": now, "leaseTransitions": transitions}));
+    }
+    overlay(spec, &json!({"renewTime": now, "leaseDurationSeconds": DURATION_SECONDS}));
+    lease
+}
+
+/// The Lease without a holder, conditional on the version of `known`.
+pub fn released(known: &Lease) -> Value {
+    let mut lease = json!(known);
+    take(at(&mut lease, "spec"), "holderIdentity");
+    lease
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tokio::time::advance;
+
+    fn held_by(known: Option<&Lease>, identity: &str, second: i64) -> Lease {
+        serde_json::from_value(claimed(known, "l", identity, Timestamp::from_second(second).unwrap())).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rival_lasts_from_its_last_renewal_whatever_its_clock_says_and_even_if_the_lease_is_deleted() {
+        let (mut sighting, first) = (Sighting::default(), held_by(None, "a", 1000));
+        sighting.update(Some(first.clone()));
+        advance(Duration::from_secs(14)).await;
+        let renewed = held_by(Some(&first), "a", 5);
+        for seen in [Some(renewed.clone()), Some(renewed), None] {
+            sighting.update(seen);
+            assert_eq!((sighting.rival("b"), sighting.rival("a")), (Some("a"), None));
+            advance(Duration::from_secs(5)).await;
+        }
+        assert_eq!(sighting.rival("b"), None);
+    }
+
+    #[tokio::test]
+    async fn a_released_lease_is_free_at_once_and_a_new_holder_counts_as_a_transition() {
+        let (mut sighting, mut first) = (Sighting::default(), held_by(None, "a", 0));
+        first.metadata.resource_version = Some("7".into());
+        sighting.update(Some(first.clone()));
+        sighting.update(serde_json::from_value(released(&first)).ok());
+        assert_eq!(sighting.rival("b"), None);
+        let next = held_by(sighting.lease(), "b", 1);
+        assert_eq!(next.metadata.resource_version.as_deref(), Some("7"));
+        assert_eq!(held_by(Some(&next), "b", 2).spec.unwrap().lease_transitions, Some(1));
+    }
+}

@@ -1,0 +1,81 @@
+//! Every metric. No label takes a value that a tenant can choose.
+
+use crate::api::kubeconfig::Side;
+use crate::api::transport::Observer;
+use crate::sync::{Syncer, Vitals};
+use crate::translate::names::TenantName;
+use prometheus_client::encoding::{EncodeLabelSet, text::encode};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, info::Info};
+use prometheus_client::registry::Registry;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub type Requests = Family<Request, Counter>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct Request {
+    cluster: &'static str,
+    verb: &'static str,
+    code: u16,
+}
+
+pub fn observer(requests: &Requests, side: Side) -> Observer {
+    let requests = requests.clone();
+    Arc::new(move |verb, code| {
+        requests.get_or_create(&Request { cluster: side.label(), verb, code }).inc();
+    })
+}
+
+/// The servers that have not yet answered the first read.
+pub fn silent_servers(requests: &Requests) -> Vec<String> {
+    let is_silent = |side: &Side| requests.get(&Request { cluster: side.label(), verb: "get", code: 200 }).is_none();
+    [Side::Tenant, Side::Super].into_iter().filter(is_silent).map(|side| format!("the {side} API server")).collect()
+}
+
+/// All metrics as of now. Before there is a `syncer`, they are those of one that does nothing.
+pub fn render(tenant: Option<&TenantName>, requests: &Requests, syncer: Option<&Syncer>) -> String {
+    let tenant = tenant.map(|tenant| ("tenant".into(), tenant.to_string().into()));
+    let mut registry = Registry::with_prefix_and_labels("syncer", tenant.into_iter());
+    let idle = Vitals::default();
+    let vitals = syncer.map_or(&idle, |syncer| &syncer.vitals);
+    let flag = |read: fn(&Syncer) -> bool| gauge(syncer.is_some_and(read).into());
+    let depth = syncer.map_or(0, Syncer::queue_depth);
+    let waiting = syncer.map(Syncer::waiting_pods).unwrap_or_default();
+    let expiry = Family::<[(&str, &str); 0], Gauge>::default();
+    if let Some(seconds) = syncer.and_then(Syncer::nearest_token_expiry) {
+        expiry.get_or_create(&[]).set(seconds);
+    }
+
+    registry.register("build", "The version that runs", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    registry.register("leader", "1 on the replica that writes", flag(Syncer::is_leading));
+    registry.register("halted", "1 while a wrong identity stops all writes", flag(Syncer::is_halted));
+    registry.register("sync_lag_seconds", "From seeing a change to having acted on it", vitals.lag.clone());
+    registry.register("sync_failures", "Attempts at an object that will be repeated", vitals.failures.clone());
+    registry.register("queue_depth", "Objects that wait for a worker", gauge(depth as i64));
+    registry.register("requests", "Requests to the API servers, with code 0 if unanswered", requests.clone());
+    registry.register("pods_waiting", "Pods that have no copy yet", gauges("reason", waiting));
+    registry.register("refused_objects", "Objects whose copy is refused", gauges("kind", vitals.refused()));
+    registry.register("token_expiry_seconds", "Time until the first token of a live pod expires", expiry);
+
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = encode(&mut text, &registry);
+    text
+}
+
+fn gauge(value: i64) -> Gauge {
+    let gauge = Gauge::default();
+    gauge.set(value);
+    gauge
+}
+
+fn gauges(
+    label: &'static str,
+    counts: BTreeMap<&'static str, usize>,
+) -> Family<[(&'static str, &'static str); 1], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (value, count) in counts {
+        family.get_or_create(&[(label, value)]).set(count as i64);
+    }
+    family
+}
