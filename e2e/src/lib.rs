@@ -13,6 +13,7 @@ pub mod kinds;
 pub mod kubeconfig;
 pub mod namespace;
 pub mod objects;
+pub mod provisioner;
 pub mod proxy;
 pub mod rig;
 mod runtime;

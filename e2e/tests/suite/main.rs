@@ -1,12 +1,16 @@
 //! The end-to-end suite: one binary, so that there is one link and one shared tenant. A module for each topic.
 
+mod any_kind;
 mod bad_input;
+mod budgets;
 mod content;
 mod harness;
+mod helm;
 mod kubeconfig;
 mod kubelet;
 mod namespaces;
 mod order;
 mod process;
+mod storage;
 mod tokens;
 mod workloads;

@@ -1,0 +1,77 @@
+//! A StorageClass of the super cluster, with this process as its external provisioner and resizer.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::backend::backend;
+use crate::client::Client;
+use crate::kinds::{CLAIM, STORAGE_CLASS, VOLUME};
+use crate::objects::{name, text, uid, unique};
+use crate::runtime::{self, Task};
+
+const DRIVER: &str = "backend.example/directories";
+
+/// Makes a `hostPath` volume for each claim that the super cluster's binder hands over. The class goes on drop.
+pub struct Provisioner {
+    /// The name of the class.
+    pub class: String,
+    super_: Client,
+    _task: Task,
+}
+
+impl Provisioner {
+    /// Serves the claims of one super namespace. `mode` is the class's `volumeBindingMode`.
+    pub async fn start(super_: &Client, mode: &str) -> Self {
+        let class = unique("class");
+        let fields = json!({
+            "metadata": {"name": class}, "provisioner": DRIVER, "parameters": {"pool": "backend-pool"},
+            "volumeBindingMode": mode, "allowVolumeExpansion": true,
+        });
+        super_.create(STORAGE_CLASS, fields).await;
+        let (client, served) = (super_.clone(), class.clone());
+        let task = Task::spawn(async move {
+            loop {
+                let claims = client.try_list(CLAIM, "").await.unwrap_or_default();
+                for claim in claims.iter().filter(|claim| claim["spec"]["storageClassName"] == served) {
+                    serve(&client, claim).await;
+                }
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        });
+        Self { class, super_: super_.clone(), _task: task }
+    }
+
+    /// A claim for one gibibyte of this class.
+    pub fn claim(&self, name: &str) -> Value {
+        let resources = json!({"requests": {"storage": "1Gi"}});
+        let spec = json!({"storageClassName": self.class, "accessModes": ["ReadWriteOnce"], "resources": resources});
+        json!({"metadata": {"name": name}, "spec": spec})
+    }
+}
+
+async fn serve(super_: &Client, claim: &Value) {
+    let (metadata, spec) = (&claim["metadata"], &claim["spec"]);
+    let (volume, size) = (format!("backend-{}", uid(claim)), &spec["resources"]["requests"]);
+    if claim["status"]["phase"] == "Bound" && claim["status"]["capacity"] != *size {
+        let _ = super_.try_patch(VOLUME, &volume, json!({"spec": {"capacity": size}})).await;
+        let _ =
+            super_.try_patch(CLAIM, &format!("{}/status", name(claim)), json!({"status": {"capacity": size}})).await;
+    } else if text(&spec["volumeName"]).is_empty()
+        && metadata["annotations"]["volume.kubernetes.io/storage-provisioner"] == DRIVER
+    {
+        let spec = json!({
+            "storageClassName": spec["storageClassName"], "accessModes": spec["accessModes"], "capacity": size,
+            "hostPath": {"path": backend().directory().join(&volume), "type": "DirectoryOrCreate"},
+            "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
+        });
+        let _ = super_.try_create(VOLUME, json!({"metadata": {"name": volume}, "spec": spec})).await;
+    }
+}
+
+impl Drop for Provisioner {
+    fn drop(&mut self) {
+        let (super_, class) = (self.super_.clone(), self.class.clone());
+        runtime::block_on(async move { drop(super_.try_delete(STORAGE_CLASS, &class, json!({})).await) });
+    }
+}
