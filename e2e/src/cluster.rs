@@ -4,6 +4,8 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use crate::audit::Audit;
 use crate::backend::{Component, ControlPlane, PlaneSpec, backend};
 use crate::client::Client;
@@ -25,6 +27,9 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a private control plane. It has no node.
     pub async fn start(spec: PlaneSpec) -> Self {
+        // A start wants a whole core. Many at once starve each other, and the tests that are running.
+        static STARTS: Semaphore = Semaphore::const_new(2);
+        let _turn = STARTS.acquire().await;
         unblock(move || Self::new(backend().start_plane(&unique("plane"), &spec), true)).await
     }
 

@@ -55,11 +55,12 @@ stop_component() { # PATH
 
 # Waits until COMMAND succeeds, and shows the component's log if it dies or takes too long.
 await_component() { # PATH COMMAND...
-  local path=$1 deadline=$((SECONDS + 180))
+  local path=$1 start=$SECONDS
   shift
   until "$@" >/dev/null 2>&1; do
-    sleep 0.3
-    if component_ended "$path" || ((SECONDS > deadline)); then
+    # A slow start means a busy machine, which asking often would make worse.
+    if ((SECONDS - start < 5)); then sleep 0.4; else sleep 2; fi
+    if component_ended "$path" || ((SECONDS - start > 300)); then
       tail -n 20 "$path.log" >&2
       die "$path did not come up"
     fi
