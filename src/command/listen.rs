@@ -12,3 +12,14 @@ pub fn listen_address(advertised: IpAddr, port: u16) -> SocketAddr {
     };
     SocketAddr::new(address, port)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_address_of_this_machine_is_bound_as_it_is() {
+        let listen = |address: &str| listen_address(address.parse().unwrap(), 1).to_string();
+        assert_eq!(["127.0.0.1", "198.51.100.7", "2001:db8::7"].map(listen), ["127.0.0.1:1", "0.0.0.0:1", "[::]:1"]);
+    }
+}

@@ -66,6 +66,8 @@ async fn logs_take_every_option() {
         })
         .await
     };
+    // A kubelet finds the previous container through the pod's status.
+    ns.tenant.wait(POD, "app", |pod| is_ready(pod) && pod["status"]["containerStatuses"][0]["restartCount"] == 1).await;
     await_logs(&[], "one\ntwo\n").await;
     assert_eq!(logs(&["--previous"]).run().await, "crashed\n");
     assert_eq!(logs(&["--tail=1"]).run().await, "two\n");
@@ -159,7 +161,7 @@ async fn a_hundred_mebibytes_pass_unchanged_in_bounded_memory_for_an_older_tenan
     let rig = Rig::private(PlaneSpec::default().version(OLDER_VERSION)).await;
     let mut syncer = rig.syncer().advertised().start().await;
     let ns = rig.namespace("bulk").await;
-    ns.run(pod("app")).await;
+    ns.run(pod("app").script("echo up; sleep 9999")).await;
     let peak_kib = || {
         let status = std::fs::read_to_string(format!("/proc/{}/status", syncer.pid())).unwrap();
         status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse::<u64>().unwrap()
@@ -179,23 +181,33 @@ async fn a_hundred_mebibytes_pass_unchanged_in_bounded_memory_for_an_older_tenan
         assert!(echo.status.success() && echo.stdout == data, "{protocol:?}: {} bytes came back", echo.stdout.len());
     }
     std::fs::remove_file(file).unwrap();
-    assert!(peak_kib() - before < 10 << 10, "from {before} to {} KiB", peak_kib());
+    assert!(peak_kib() < before + (10 << 10), "from {before} to {} KiB", peak_kib());
 
-    let mut open = Session::start(ns.tenant.kubectl(&["exec", "-i", "app", "--", "cat"]));
-    open.say("open").await;
-    assert_eq!(open.line().await, "open");
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", syncer.pid())).unwrap().count();
+    let before = descriptors();
+    for arguments in [&["logs", "-f", "app"][..], &["exec", "-i", "app", "--", "sh", "-c", "echo up; cat"]] {
+        assert_eq!(Session::start(ns.tenant.kubectl(arguments)).line().await, "up");
+    }
+    eventually("the streams of callers that left are closed", async || ensure(descriptors() <= before, descriptors()))
+        .await;
+
+    let mut open = Session::start(ns.tenant.kubectl(&["logs", "-f", "app"]));
+    assert_eq!(open.line().await, "up");
     assert!(syncer.terminate().await.success(), "an open stream must not hold up a shutdown");
 }
 
 #[tokio::test]
 #[ignore = "slow"]
-async fn silent_logs_outlast_every_deadline() {
+async fn silent_streams_outlast_every_deadline() {
     needs!(Need::Kubelet);
     let ns = Rig::shared().await.namespace("silent").await;
     ns.run(pod("app").script("echo first; until [ -e /tmp/go ]; do sleep 1; done; echo last; sleep 9999")).await;
     let mut logs = Session::start(ns.tenant.kubectl(&["logs", "-f", "app"]));
     assert_eq!(logs.line().await, "first");
+    let mut exec = Session::start(ns.tenant.kubectl(&["exec", "-i", "app", "--", "cat"]));
     tokio::time::sleep(Duration::from_secs(90)).await;
+    exec.say("awake").await;
+    assert_eq!(exec.line().await, "awake");
     ns.exec("app", "touch /tmp/go").await;
     assert_eq!(logs.line().await, "last");
 }
