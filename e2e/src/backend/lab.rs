@@ -15,6 +15,8 @@ pub struct Lab {
     tools: PathBuf,
     mode: String,
     host: String,
+    tenant_version: String,
+    super_version: String,
 }
 
 impl Lab {
@@ -28,6 +30,8 @@ impl Lab {
             tools: read("LAB_TOOLS").into(),
             mode: read("LAB_MODE"),
             host: read("LAB_HOST"),
+            tenant_version: read("TENANT_VERSION"),
+            super_version: read("SUPER_VERSION"),
         }
     }
 
@@ -66,6 +70,14 @@ impl Backend for Lab {
 
     fn has_kubelet(&self) -> bool {
         self.mode == "node"
+    }
+
+    fn tenant_version(&self) -> &str {
+        &self.tenant_version
+    }
+
+    fn super_version(&self) -> &str {
+        &self.super_version
     }
 
     fn has_version(&self, version: &str) -> bool {

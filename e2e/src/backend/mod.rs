@@ -9,6 +9,8 @@ use crate::kubeconfig::Kubeconfig;
 
 /// The older side of the version-skew tests.
 pub const OLDER_VERSION: &str = "1.30.3";
+/// The newer side of the version-skew tests.
+pub const NEWER_VERSION: &str = "1.34.3";
 /// A version that still makes a token Secret for every ServiceAccount.
 pub const TOKEN_SECRET_VERSION: &str = "1.23.6";
 
@@ -28,6 +30,10 @@ pub trait Backend: Send + Sync {
     fn start_plane(&self, name: &str, spec: &PlaneSpec) -> Arc<dyn ControlPlane>;
     /// Whether the shared super cluster has a real kubelet.
     fn has_kubelet(&self) -> bool;
+    /// The Kubernetes version of the shared tenant.
+    fn tenant_version(&self) -> &str;
+    /// The Kubernetes version of the shared super cluster and its kubelet.
+    fn super_version(&self) -> &str;
     /// Whether control planes of this Kubernetes version can be started.
     fn has_version(&self, version: &str) -> bool;
     /// An address of this host that pods and API servers reach; `None` when there is only loopback.

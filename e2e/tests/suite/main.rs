@@ -10,6 +10,7 @@ mod kubeconfig;
 mod kubelet;
 mod namespaces;
 mod order;
+mod pods;
 mod process;
 mod storage;
 mod tokens;
