@@ -129,7 +129,9 @@ pub fn overlay(live: &mut Value, wish: &Value) {
 /// The paths of the fields that were sent and are not in what the server stored.
 pub fn dropped(sent: &Value, stored: &Value) -> BTreeSet<String> {
     fn walk(sent: &Value, stored: &Value, path: &mut Vec<String>, found: &mut BTreeSet<String>) {
-        for (name, sent) in fields(sent).filter(|(name, sent)| !is_blank(sent) && **sent != stored[name.as_str()]) {
+        // A server shows `false` only where it differs from leaving the field out, as with `hostUsers`.
+        let says_something = |sent: &Value| sent.is_boolean() || !is_blank(sent);
+        for (name, sent) in fields(sent).filter(|(name, sent)| says_something(sent) && **sent != stored[*name]) {
             path.push(name.clone());
             match &stored[name] {
                 Value::Null => drop(found.insert(path.join("/"))),
@@ -182,9 +184,10 @@ mod tests {
 
     #[test]
     fn dropped_fields_are_found_past_an_injected_element() {
-        let sent = json!({"containers": [{"name": "app", "new": 1, "kept": 1, "off": false}], "top": {"a": 1}});
+        let sent =
+            json!({"containers": [{"name": "app", "new": 1, "kept": 1, "off": false, "none": []}], "top": {"a": 1}});
         let stored = json!({"containers": [{"name": "sidecar"}, {"name": "app", "kept": 2}]});
-        assert_eq!(Vec::from_iter(dropped(&sent, &stored)), ["containers/*/new", "top"]);
+        assert_eq!(Vec::from_iter(dropped(&sent, &stored)), ["containers/*/new", "containers/*/off", "top"]);
     }
 
     #[test]
