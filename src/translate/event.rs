@@ -2,7 +2,7 @@
 
 use super::json::{at, hash, object, take, text};
 use super::marks::TENANT;
-use super::names::{TenantName, in_tenant_terms};
+use super::names::{TenantName, in_tenant_terms, with_own_uid};
 use crate::api::{Kind, Object};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -97,6 +97,7 @@ pub fn relay(tenant: &TenantName, kind: Kind, original: &Object, event: &Value) 
         values.iter().find(|value| !super::json::is_blank(value)).map_or(Value::Null, |value| (*value).clone())
     };
     let seconds = |time: Value| text(&time).parse::<Timestamp>().ok().map(|time| format!("{time:.0}"));
+    let message = in_tenant_terms(tenant, &original.namespace, text(&event["message"]));
     let mut subject = involved(kind, original);
     super::json::put(&mut subject, "fieldPath", event["involvedObject"]["fieldPath"].clone());
     json!({
@@ -104,7 +105,7 @@ pub fn relay(tenant: &TenantName, kind: Kind, original: &Object, event: &Value) 
         "involvedObject": subject,
         "type": event["type"],
         "reason": event["reason"],
-        "message": in_tenant_terms(tenant, &original.namespace, text(&event["message"])),
+        "message": with_own_uid(message, text(&event["involvedObject"]["uid"]), &original.uid),
         "source": {"component": first_of(&[&event["source"]["component"], &event["reportingComponent"]]), "host": event["source"]["host"]},
         "count": first_of(&[&event["series"]["count"], &event["count"], &1.into()]),
         "firstTimestamp": seconds(first_of(&[&event["firstTimestamp"], &event["eventTime"]])),
@@ -131,11 +132,12 @@ mod tests {
     fn a_series_becomes_a_count_in_the_tenants_names() {
         let pod = Object::parse(r#"{"metadata":{"name":"p","namespace":"shop","uid":"u"}}"#).unwrap();
         let event = json!({
-            "message": "acme--shop/p lacks syncer.internal.moved.kube-root-ca.crt", "reportingComponent": "scheduler",
+            "message": "acme--shop/p(c0py) lacks syncer.internal.moved.kube-root-ca.crt",
+            "involvedObject": {"uid": "c0py"}, "reportingComponent": "scheduler",
             "eventTime": "2020-01-01T00:00:00.123456Z", "series": {"count": 3, "lastObservedTime": "2020-01-01T00:01:00.900000Z"},
         });
         let relayed = relay(&"acme".parse().unwrap(), Kind::POD, &pod, &event);
-        assert_eq!(relayed["message"], "shop/p lacks kube-root-ca.crt");
+        assert_eq!(relayed["message"], "shop/p(u) lacks kube-root-ca.crt");
         assert_eq!((&relayed["count"], &relayed["lastTimestamp"]), (&json!(3), &json!("2020-01-01T00:01:00Z")));
         assert_eq!(
             (&relayed["source"]["component"], &relayed["involvedObject"]["uid"]),

@@ -92,6 +92,11 @@ pub fn in_tenant_terms(tenant: &TenantName, namespace: &str, message: &str) -> S
     message.replace(&tenant.namespace(namespace), namespace).replace(MOVED_PREFIX, "")
 }
 
+/// A message about a copy, with its original's UID in place of the copy's.
+pub fn with_own_uid(message: String, copys_uid: &str, own_uid: &str) -> String {
+    if copys_uid.is_empty() { message } else { message.replace(copys_uid, own_uid) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

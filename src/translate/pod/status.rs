@@ -1,7 +1,7 @@
 //! A copy's status in the tenant's terms, and the tenant's readiness gates on the copy.
 
 use crate::translate::json::{array, at, dropped, each_mut, fields, find, items, put, retain, take, text};
-use crate::translate::names::{TenantName, in_tenant_terms};
+use crate::translate::names::{TenantName, in_tenant_terms, with_own_uid};
 use crate::translate::status::renumber;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -67,6 +67,7 @@ pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Valu
 
     renumber(&mut status, pod, copy, current);
     let namespace = text(&pod["metadata"]["namespace"]);
+    let [own_uid, copys_uid] = [pod, copy].map(|pod| text(&pod["metadata"]["uid"]));
     for path in [
         "message",
         "conditions/*/message",
@@ -74,7 +75,9 @@ pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Valu
         "containerStatuses/*/state/waiting/message",
         "ephemeralContainerStatuses/*/state/waiting/message",
     ] {
-        each_mut(&mut status, path, &mut |message| *message = in_tenant_terms(tenant, namespace, text(message)).into());
+        each_mut(&mut status, path, &mut |message| {
+            *message = with_own_uid(in_tenant_terms(tenant, namespace, text(message)), copys_uid, own_uid).into();
+        });
     }
     each_mut(&mut status, "conditions/*", &mut |condition| {
         let before = find(&own["conditions"], "type", &condition["type"]).unwrap_or(&Value::Null);
