@@ -44,7 +44,7 @@ pub enum Step {
     Evict {
         grace: i64,
     },
-    /// The copy of a started pod has vanished.
+    /// The copy of a started pod has vanished, or is being forced out.
     Lost,
     /// The pod is bound to another node than its copy.
     Misplaced,
@@ -70,7 +70,9 @@ pub fn with_copy(pod: &Facts<'_>, copy: &Facts<'_>) -> Step {
         }
         // Cleaning up finished pods there is no reason to lose their record here.
         (None, Some(_)) if pod.finished => Step::Nothing,
-        // At zero it would vanish before its copy.
+        // It is about to vanish, and the end must not depend on whether this moment was seen.
+        (None, Some(0)) if pod.started => Step::Lost,
+        // At zero the pod would vanish before its copy.
         (None, Some(grace)) if pod.started || on_same_node => Step::Evict { grace: grace.max(1) },
         // The tenant has seen nothing of this copy, so another can follow it.
         (None, Some(_)) => Step::Nothing,
@@ -111,7 +113,9 @@ mod tests {
 
     #[test]
     fn the_super_cluster_can_end_a_pod_that_it_runs() {
-        assert_eq!(with_copy(&RUNNING, &deleting(0, RUNNING)), Step::Evict { grace: 1 });
+        assert_eq!(with_copy(&RUNNING, &deleting(0, RUNNING)), Step::Lost);
+        assert_eq!(with_copy(&RUNNING, &deleting(30, RUNNING)), Step::Evict { grace: 30 });
+        assert_eq!(with_copy(&Facts { started: false, ..RUNNING }, &deleting(0, RUNNING)), Step::Evict { grace: 1 });
         assert_eq!(with_copy(&NEW, &deleting(30, RUNNING)), Step::Nothing);
         assert_eq!(with_copy(&FINISHED, &deleting(0, FINISHED)), Step::Nothing);
         assert_eq!(with_copy(&Facts { node: Some("b"), ..NEW }, &RUNNING), Step::Misplaced);

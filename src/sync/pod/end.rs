@@ -34,7 +34,6 @@ pub async fn delete_misplaced(job: &Job, pod: &Pod, copy: &Value) -> Result {
 }
 
 pub async fn report_lost(job: &Job, pod: &Pod) -> Result {
-    confirm_no_copy(job, pod).await?;
     // A cache that is behind may not show that the pod has finished, and then it stays.
     let live = job.originals(Kind::POD).live(&job.key.namespace, &job.key.name).await?;
     if live.is_none_or(|live| live.version != pod.object.version) {
@@ -53,8 +52,10 @@ pub async fn release(job: &Job, pod: &Pod) -> Result {
         Some(copy) => status::up(&job.rules.tenant, pod, copy, false),
         None => pod.clone(),
     };
+    // The syncer forces a deletion only below, so this one is the tenant's own doing, and no disruption.
+    let forced = pod.value["metadata"]["deletionGracePeriodSeconds"] == 0;
     let ended = |pod: Value| {
-        let lost = status::has_started(&pod);
+        let lost = status::has_started(&pod) && !forced;
         status::ended(pod, lost, now)
     };
     match job.converge(pods, Part::Status, &pod.value, |pod| ended(last_known(pod))).await {
@@ -63,13 +64,13 @@ pub async fn release(job: &Job, pod: &Pod) -> Result {
         }
         other => drop(other?),
     }
-    if pod.value["metadata"]["deletionGracePeriodSeconds"] != 0 {
+    if !forced {
         pods.delete(&pod.object, Some(0)).await?;
     }
     Ok(())
 }
 
-async fn confirm_no_copy(job: &Job, pod: &Pod) -> Result {
+pub async fn confirm_no_copy(job: &Job, pod: &Pod) -> Result {
     match job.live_copy(&pod.object.uid).await? {
         Some(_) => Err(Error::Behind("the cache of copies")),
         None => Ok(()),

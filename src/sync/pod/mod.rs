@@ -113,7 +113,10 @@ pub async fn reconcile(job: &Job) -> Result {
                     Ok(())
                 }
                 Step::Create => create::create(job, &pod).await,
-                Step::Lost => end::report_lost(job, &pod).await,
+                Step::Lost => {
+                    end::confirm_no_copy(job, &pod).await?;
+                    end::report_lost(job, &pod).await
+                }
                 Step::Release => end::release(job, &pod).await,
                 _ => Ok(()),
             };
@@ -130,6 +133,7 @@ pub async fn reconcile(job: &Job) -> Result {
             error::both(stopped, follow::bring_status(job, &pod.value, &live, false).await)
         }
         Step::Evict { grace } => end::delete_original(job, &pod, Some(grace)).await,
+        Step::Lost => end::report_lost(job, &pod).await,
         Step::Misplaced => end::delete_misplaced(job, &pod, &live).await,
         _ => Ok(()),
     }
