@@ -35,14 +35,15 @@ fn keep_tokens(job: &Job, pod: &Pod) {
 /// Each kind of change has a write of its own, and one that is refused holds up no other.
 async fn send_changes(job: &Job, pod: &Pod, copy: &Copy, live: &mut Value) -> Result {
     let wish = pod::wish(&job.rules, &pod.value, Surroundings::default());
+    // A resize is on record before it is made, or one that the tenant takes back at the wrong moment would stay.
+    let merged = merge(job, pod, copy, &wish.copy, live).await;
     let resized = match update::resize(live, &wish.copy) {
-        Some(next) => replace_part(job, pod, copy, "resize", &next, live).await,
+        Some(next) => match replace_part(job, pod, copy, "resize", &next, live).await {
+            Ok(()) => merge(job, pod, copy, &wish.copy, live).await,
+            failed => failed,
+        },
         None => Ok(()),
     };
-    let merged =
-        job.converge(&copy.cache, Part::Body, live, |live| update::merge(live, &wish.copy, resized.is_ok())).await;
-    let merged =
-        job.reported(&pod.object, merged).await.map(|stored| stored.into_iter().for_each(|stored| *live = stored));
     job.report_removed(&pod.object, &wish).await;
     let debugged = add_ephemeral_containers(job, pod, copy, &wish.copy, live).await;
     let gated = match pod.value["spec"].get("readinessGates") {
@@ -52,6 +53,15 @@ async fn send_changes(job: &Job, pod: &Pod, copy: &Copy, live: &mut Value) -> Re
         None => Ok(()),
     };
     both(both(resized, merged), both(debugged, gated))
+}
+
+async fn merge(job: &Job, pod: &Pod, copy: &Copy, wish: &Value, live: &mut Value) -> Result {
+    let plan = |live: &Value| update::merge(live, wish, update::resize(live, wish).is_none());
+    if let Some(stored) = job.reported(&pod.object, job.converge(&copy.cache, Part::Body, live, plan).await).await? {
+        job.report_dropped(&pod.object, &plan(live), &stored).await;
+        *live = stored;
+    }
+    Ok(())
 }
 
 async fn add_ephemeral_containers(job: &Job, pod: &Pod, copy: &Copy, wish: &Value, live: &mut Value) -> Result {

@@ -28,7 +28,7 @@ pub struct Surroundings<'a> {
 /// The whole copy of a pod that [`admit`] has passed. Ephemeral containers can only be added to a live one.
 pub fn wish(rules: &Rules, pod: &Value, surroundings: Surroundings<'_>) -> Wish {
     let mut copy = marks::draft(rules, Kind::POD, pod);
-    let mut removed = policy::apply(&rules.policy, &mut copy);
+    let mut removed = policy::apply(&rules.policy, pod, &mut copy);
     downward::apply(pod, &mut copy);
     if items(&pod["metadata"]["ownerReferences"]).iter().any(|owner| owner["controller"] == true) {
         // `kubectl drain` takes only pods with a controller, and this one outlives the pod.
@@ -47,9 +47,10 @@ pub fn wish(rules: &Rules, pod: &Value, surroundings: Surroundings<'_>) -> Wish 
     api_access::apply(rules, spec, surroundings.api_ip);
     scheduling::apply(rules, spec);
     dns::apply(rules, spec, namespace);
-    removed.extend(hosts::apply(rules, spec, namespace));
 
+    // Before the helper container is added, which cannot follow a resize.
     let parts = update::parts(&copy);
+    removed.extend(hosts::apply(rules, at(&mut copy, "spec"), namespace));
     sent::seal(&mut copy, parts);
     Wish { copy, removed }
 }

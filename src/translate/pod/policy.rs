@@ -1,7 +1,7 @@
 //! The operator's policy on pods, beyond what pod security admission enforces.
 
 use crate::translate::Refusal;
-use crate::translate::json::{at, fields, items, object, put, retain, take, text};
+use crate::translate::json::{at, fields, find, items, object, put, retain, take, text};
 use crate::translate::policy::{PodSecurity, Policy, is_listed};
 use serde_json::Value;
 
@@ -36,8 +36,15 @@ const GUARDED_SOURCES: [&str; 24] = [
     "vsphereVolume",
 ];
 const SAFE_TOLERATIONS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-/// Kubernetes adds tolerations under this prefix by itself, to DaemonSet pods above all.
-const AUTOMATIC_TOLERATIONS: &str = "node.kubernetes.io/";
+/// The DaemonSet controller adds these by itself.
+const DAEMON_TOLERATIONS: [&str; 4] = [
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/unschedulable",
+];
+/// It adds this one too, and admission may add it to any pod.
+const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
 /// Domains whose annotations choose a pod's networks, addresses or interfaces.
 const CNI_DOMAINS: [&str; 11] = [
     "cni.cncf.io",
@@ -85,7 +92,7 @@ fn forbidden<'a>(policy: &Policy, holder: &'a Value, safe: &[&str]) -> Option<&'
 }
 
 /// Removes what the pod can run without, and says what.
-pub(super) fn apply(policy: &Policy, copy: &mut Value) -> Vec<String> {
+pub(super) fn apply(policy: &Policy, pod: &Value, copy: &mut Value) -> Vec<String> {
     let mut removed = Vec::from_iter(policy.screen_annotations(copy, is_cni_annotation));
     // It would make the copy pass for a kubelet's static pod, which no drain evicts.
     take(at(copy, "metadata/annotations"), "kubernetes.io/config.mirror");
@@ -100,11 +107,13 @@ pub(super) fn apply(policy: &Policy, copy: &mut Value) -> Vec<String> {
     }
     put(spec, "priorityClassName", policy.priority_class.as_deref().into());
 
+    let is_daemon = find(&pod["metadata"]["ownerReferences"], "kind", &"DaemonSet".into()).is_some();
+    let is_automatic = |key: &str| key == MEMORY_PRESSURE || is_daemon && DAEMON_TOLERATIONS.contains(&key);
     let mut keys: Vec<String> = Vec::new();
     retain(spec, "tolerations", |toleration| {
         let key = text(&toleration["key"]);
         let allowed = SAFE_TOLERATIONS.contains(&key) || is_listed(&policy.tolerations, key);
-        if !allowed && !key.starts_with(AUTOMATIC_TOLERATIONS) {
+        if !allowed && !is_automatic(key) {
             keys.push(if key.is_empty() { "every taint".into() } else { key.into() });
         }
         allowed
@@ -128,4 +137,92 @@ fn is_cni_annotation(key: &str) -> bool {
         .iter()
         .any(|guarded| domain.strip_suffix(guarded).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
         || matches!(key, "kubernetes.io/ingress-bandwidth" | "kubernetes.io/egress-bandwidth")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn applied(policy: &Policy, pod: &Value) -> (Value, Vec<String>) {
+        let mut copy = pod.clone();
+        let removed = apply(policy, pod, &mut copy);
+        (copy, removed)
+    }
+
+    fn admits(policy: &Policy, mut volume: Value) -> bool {
+        volume["name"] = "v".into();
+        admit(policy, &json!({"spec": {"volumes": [volume]}})).is_ok()
+    }
+
+    #[test]
+    fn a_volume_needs_a_safe_or_an_allowed_type() {
+        let allowing = Policy { volumes: vec!["csi".into(), "podCertificate".into()], ..Policy::default() };
+        let privileged = Policy { pod_security: PodSecurity::Privileged, ..Policy::default() };
+        for (volume, by_default, if_allowed) in [
+            (json!({"secret": {}}), true, true),
+            (json!({"secret": {}, "newOption": 1}), true, true),
+            (json!({"projected": {"sources": [{"serviceAccountToken": {}}]}}), true, true),
+            (json!({"csi": {}}), false, true),
+            (json!({"projected": {"sources": [{"secret": {}}, {"podCertificate": {}}]}}), false, true),
+            (json!({"projected": {"sources": [{"newSource": {}}]}}), false, false),
+            (json!({"newType": {}}), false, false),
+            (json!({"image": {}, "hostPath": {}}), false, false),
+        ] {
+            let verdicts = [&Policy::default(), &allowing, &privileged].map(|policy| admits(policy, volume.clone()));
+            assert_eq!(verdicts, [by_default, if_allowed, true], "{volume}");
+        }
+    }
+
+    #[test]
+    fn the_operators_node_selector_is_added_and_cannot_be_contradicted() {
+        let policy = Policy { node_selector: [("pool".into(), "a".into())].into(), ..Policy::default() };
+        let pod = |selector: Value| json!({"spec": {"nodeSelector": selector}});
+        let (copy, _) = applied(&policy, &pod(json!({"zone": "z"})));
+        assert_eq!(copy["spec"]["nodeSelector"], json!({"zone": "z", "pool": "a"}));
+        assert!(admit(&policy, &pod(json!({"pool": "a"}))).is_ok());
+        assert!(admit(&policy, &pod(json!({"pool": "b"}))).is_err());
+    }
+
+    #[test]
+    fn only_the_operator_chooses_the_priority_class() {
+        let policy = Policy { priority_class: Some("tenants".into()), ..Policy::default() };
+        for (asked, is_reported) in [(Value::Null, false), (json!("tenants"), false), (json!("critical"), true)] {
+            let (copy, removed) = applied(&policy, &json!({"spec": {"priorityClassName": asked}}));
+            assert_eq!((text(&copy["spec"]["priorityClassName"]), !removed.is_empty()), ("tenants", is_reported));
+        }
+        let (copy, _) = applied(&Policy::default(), &json!({"spec": {"priorityClassName": "critical"}}));
+        assert_eq!(copy["spec"], json!({}));
+    }
+
+    #[test]
+    fn a_removed_toleration_is_reported_unless_kubernetes_added_it() {
+        let policy = Policy { tolerations: vec!["gpu/*".into()], ..Policy::default() };
+        let keys = [SAFE_TOLERATIONS[0], "gpu/a", "", "node.kubernetes.io/unschedulable", MEMORY_PRESSURE];
+        let tolerations = keys.map(|key| json!({"key": key}));
+        for (owner, reported) in
+            [("DaemonSet", "every taint"), ("Job", "every taint, node.kubernetes.io/unschedulable")]
+        {
+            let pod = json!({"metadata": {"ownerReferences": [{"kind": owner}]}, "spec": {"tolerations": tolerations}});
+            let (copy, removed) = applied(&policy, &pod);
+            assert_eq!(items(&copy["spec"]["tolerations"]), &tolerations[..2]);
+            assert!(removed[0].starts_with(&format!("The toleration of {reported} has")), "{removed:?}");
+        }
+    }
+
+    #[test]
+    fn cni_annotations_are_known_by_their_whole_domain() {
+        for key in ["k8s.v1.cni.cncf.io/networks", "cni.projectcalico.org/ipAddrs", "kubernetes.io/egress-bandwidth"] {
+            assert!(is_cni_annotation(key), "{key}");
+        }
+        for key in ["notcilium.io/a", "example.com/cilium.io", "prometheus.io/scrape"] {
+            assert!(!is_cni_annotation(key), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_copy_cannot_pose_as_a_static_pod() {
+        let pod = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}});
+        assert_eq!(applied(&Policy::default(), &pod).0["metadata"]["annotations"], json!({}));
+    }
 }

@@ -1,5 +1,6 @@
 //! The changes that Kubernetes allows on a live pod. Each starts from the live copy, so a webhook's additions stay.
 
+use super::scheduling::NODE_TERMS;
 use crate::translate::json::{array, at, each_mut, find, fingerprint, items, overlay, put, retain, take, text};
 use crate::translate::sent::{self, Sent};
 use serde_json::{Value, json};
@@ -10,6 +11,8 @@ const LISTS: [&str; 2] = ["initContainers", "containers"];
 const WHILE_GATED: [&str; 2] = ["nodeSelector", "affinity"];
 /// The prefix of the parts that only the `resize` subresource can change.
 const SIZE: &str = "size/";
+/// On record for a size while it is being changed, when the copy may have the old one or the new.
+const UNSETTLED: &str = "?";
 
 /// A fingerprint of each part of a copy that can change.
 pub(super) fn parts(copy: &Value) -> BTreeMap<String, String> {
@@ -75,7 +78,7 @@ pub fn resize(live: &Value, wish: &Value) -> Option<Value> {
     (next != *live).then_some(next)
 }
 
-/// The body of an ordinary update. Unless `resized`, it keeps on record that a resize is still due.
+/// The body of an ordinary update. Unless `resized`, it puts on record that a resize is due.
 pub fn merge(live: &Value, wish: &Value, resized: bool) -> Value {
     let (changes, wished) = (Changes::between(live, wish), &wish["spec"]);
     let mut next = sent::merge_metadata(live, wish);
@@ -93,22 +96,47 @@ pub fn merge(live: &Value, wish: &Value, resized: bool) -> Value {
             .iter()
             .for_each(|toleration| tolerate(array(at(spec, "tolerations")), toleration));
     }
-    for field in WHILE_GATED.iter().filter(|_| !items(&live["spec"]["schedulingGates"]).is_empty()) {
-        if changes.before.get(*field).is_some_and(|sent| *sent != fingerprint(&wished[field]))
+    let is_narrowed = |field: &str| {
+        !items(&live["spec"]["schedulingGates"]).is_empty()
             && !wished[field].is_null()
-        {
-            overlay(at(spec, field), &wished[field]);
-        }
+            && changes.before.get(field).is_some_and(|sent| *sent != fingerprint(&wished[field]))
+    };
+    if is_narrowed("nodeSelector") {
+        overlay(at(spec, "nodeSelector"), &wished["nodeSelector"]);
+    }
+    if let Some(affinity) = wished["affinity"].get("nodeAffinity").filter(|_| is_narrowed("affinity")) {
+        narrow(spec, affinity);
     }
     retain(spec, "schedulingGates", |gate| !changes.has(&format!("gate/{}", text(&gate["name"]))));
 
     if !resized {
         let mut record = Sent::of(&next);
-        record.parts.retain(|part, _| !part.starts_with(SIZE));
-        record.parts.extend(changes.before.into_iter().filter(|(part, _)| part.starts_with(SIZE)));
+        let due = record.parts.iter_mut().filter(|(part, _)| part.starts_with(SIZE) && changes.has(part));
+        due.for_each(|(_, sent)| *sent = UNSETTLED.into());
         record.record(&mut next);
     }
     next
+}
+
+/// A required term can only gain requirements, so those that a webhook has added must stay where they are.
+fn narrow(spec: &mut Value, affinity: &Value) {
+    let mut terms = spec.pointer(&format!("/{NODE_TERMS}")).map(items).unwrap_or_default().to_vec();
+    overlay(at(spec, "affinity/nodeAffinity"), affinity);
+    if terms.is_empty() {
+        return;
+    }
+    let wished = at(spec, NODE_TERMS);
+    for (index, term) in terms.iter_mut().enumerate() {
+        let Some(wished) = items(wished).get(index).or(items(wished).first()) else { break };
+        for list in ["matchExpressions", "matchFields"] {
+            for requirement in items(&wished[list]) {
+                if !items(&term[list]).contains(requirement) {
+                    array(at(term, list)).push(requirement.clone());
+                }
+            }
+        }
+    }
+    *wished = terms.into();
 }
 
 /// A toleration can be added, or have its seconds changed.
@@ -140,4 +168,103 @@ pub fn add_ephemeral_containers(live: &Value, wish: &Value) -> Value {
 pub fn initial(mut wish: Value) -> Value {
     take(at(&mut wish, "spec"), "ephemeralContainers");
     wish
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::translate::Rules;
+    use crate::translate::pod::Surroundings;
+
+    fn wish(spec: Value) -> Value {
+        let pod = json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec});
+        crate::translate::pod::wish(&Rules::example(), &pod, Surroundings::default()).copy
+    }
+
+    fn sized(cpu: &str) -> Value {
+        wish(json!({"subdomain": "s", "containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}))
+    }
+
+    #[test]
+    fn what_the_super_cluster_has_changed_stays_until_the_tenant_changes_it_too() {
+        let images =
+            |a: &str, b: &str| wish(json!({"containers": [{"name": "a", "image": a}, {"name": "b", "image": b}]}));
+        let mut live = images("a:1", "b:1");
+        live["spec"]["containers"] =
+            json!([{"name": "mesh"}, {"name": "a", "image": "mirror/a:1"}, {"name": "b", "image": "mirror/b:1"}]);
+        assert_eq!(merge(&live, &images("a:1", "b:1"), true), live);
+        let expected = json!([{"name": "mesh"}, {"name": "a", "image": "mirror/a:1"}, {"name": "b", "image": "b:2"}]);
+        assert_eq!(merge(&live, &images("a:1", "b:2"), true)["spec"]["containers"], expected);
+    }
+
+    #[test]
+    fn a_deadline_never_grows() {
+        let mut live = wish(json!({}));
+        live["spec"]["activeDeadlineSeconds"] = 50.into();
+        let deadline = |asked: u32| merge(&live, &wish(json!({"activeDeadlineSeconds": asked})), true);
+        assert_eq!([60, 40].map(|asked| deadline(asked)["spec"]["activeDeadlineSeconds"].clone()), [50, 40]);
+    }
+
+    #[test]
+    fn tolerations_are_added_or_retimed_and_never_removed() {
+        let [unreachable, not_ready] = ["unreachable", "not-ready"].map(|key| format!("node.kubernetes.io/{key}"));
+        let mut live = wish(json!({"tolerations": [{"key": unreachable, "tolerationSeconds": 300}]}));
+        array(at(&mut live, "spec/tolerations")).push(json!({"key": "theirs"}));
+        let next = merge(&live, &wish(json!({"tolerations": [{"key": unreachable}, {"key": not_ready}]})), true);
+        assert_eq!(next["spec"]["tolerations"], json!([{"key": unreachable}, {"key": "theirs"}, {"key": not_ready}]));
+    }
+
+    #[test]
+    fn a_gated_pod_is_narrowed_and_released_past_a_webhooks_additions() {
+        let spec = |gates: Value, requirements: Value| {
+            let mut spec = json!({"schedulingGates": gates});
+            *at(&mut spec, NODE_TERMS) = json!([{"matchExpressions": requirements}]);
+            spec
+        };
+        let mut live = wish(spec(json!([{"name": "own"}]), json!(["first"])));
+        overlay(at(&mut live, "spec"), &spec(json!([{"name": "own"}, {"name": "theirs"}]), json!(["first", "theirs"])));
+        let released = wish(spec(json!([]), json!(["first", "second"])));
+        let next = merge(&live, &released, true);
+        let expected = spec(json!([{"name": "theirs"}]), json!(["first", "theirs", "second"]));
+        for field in ["schedulingGates", "affinity"] {
+            assert_eq!(next["spec"][field], expected[field]);
+        }
+        assert_eq!(merge(&next, &released, true), next);
+    }
+
+    #[test]
+    fn a_resize_keeps_added_bounds_and_leaves_the_helper_alone() {
+        let mut live = sized("1");
+        live["spec"]["containers"][0]["resources"]["limits"] = json!({"cpu": "9"});
+        assert_eq!(resize(&live, &sized("1")), None);
+        let next = resize(&live, &sized("2")).unwrap();
+        assert_eq!(
+            next["spec"]["containers"][0]["resources"],
+            json!({"requests": {"cpu": "2"}, "limits": {"cpu": "9"}})
+        );
+        assert_eq!(next["spec"]["initContainers"], live["spec"]["initContainers"]);
+    }
+
+    #[test]
+    fn a_resize_that_is_cut_short_can_be_finished_or_taken_back() {
+        let announced = merge(&sized("1"), &sized("2"), false);
+        assert_eq!(merge(&announced, &sized("2"), false), announced);
+        let resized = resize(&announced, &sized("2")).unwrap();
+        let taken_back = resize(&resized, &sized("1")).unwrap();
+        assert_eq!(merge(&taken_back, &sized("1"), true), sized("1"));
+    }
+
+    #[test]
+    fn ephemeral_containers_follow_the_copy_and_join_the_operators() {
+        let wish = wish(json!({"ephemeralContainers": [{"name": "debug"}]}));
+        let mut live = initial(wish.clone());
+        assert_eq!(live["spec"].get("ephemeralContainers"), None);
+        live["spec"]["ephemeralContainers"] = json!([{"name": "theirs"}]);
+        let next = add_ephemeral_containers(&live, &wish);
+        assert_eq!(
+            next["spec"]["ephemeralContainers"],
+            json!([{"name": "theirs"}, wish["spec"]["ephemeralContainers"][0]])
+        );
+        assert_eq!(new_ephemeral_containers(&next, &wish).count(), 0);
+    }
 }
