@@ -125,7 +125,8 @@ async fn a_started_pod_whose_copy_vanishes_fails_and_gets_no_second() {
     let ns = stage.rig.namespace("vanish").await;
     let _node = stage.node("vanish").await;
     // The finalizer keeps the pod's record, as a Job's does.
-    ns.run(pod_in("vanish", "app").metadata(json!({"finalizers": ["example.com/keep"]}))).await;
+    let kept = |name| pod_in("vanish", name).metadata(json!({"finalizers": ["example.com/keep"]}));
+    ns.run(kept("app")).await;
     let mut copies = ns.super_.watch(POD).await;
     ns.super_.delete_within(POD, "app", 0).await;
     let ended = ns.tenant.wait(POD, "app", |pod| pod["metadata"]["deletionGracePeriodSeconds"] == 0).await;
@@ -133,4 +134,10 @@ async fn a_started_pod_whose_copy_vanishes_fails_and_gets_no_second() {
     wait_report(&ns, "app", "CopyLost", &[]).await;
     super::wait_quiet(&stage.rig, &ns).await;
     assert_eq!(copies.drain().iter().filter(|change| change.action == Action::Added).count(), 1);
+
+    // What the tenant forces out is no disruption, which a Job's failure policy might excuse.
+    ns.run(kept("forced")).await;
+    ns.tenant.delete_within(POD, "forced", 0).await;
+    let ended = ns.tenant.wait(POD, "forced", |pod| pod["status"]["phase"] == "Failed").await;
+    assert_eq!(disruption(&ended), ["Failed", "", ""]);
 }
