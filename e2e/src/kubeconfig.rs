@@ -81,7 +81,8 @@ impl Kubeconfig {
     }
 }
 
+/// The cryptography for the harness's clients and servers.
 #[allow(deprecated, reason = "for its lack of post-quantum key exchange, which no API server requires")]
-pub(crate) fn crypto() -> Arc<CryptoProvider> {
+pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use bytes::Bytes;
+use e2e::kubeconfig::crypto;
 use e2e::prelude::*;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
@@ -46,8 +47,11 @@ async fn mutate(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
 async fn serve() -> Value {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let tls =
-        ServerConfig::builder().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into());
+    let tls = ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key.into());
     let (tls, listener) = (TlsAcceptor::from(Arc::new(tls.unwrap())), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let url = format!("https://{}/", listener.local_addr().unwrap());
     tokio::spawn(async move {
