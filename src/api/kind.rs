@@ -48,6 +48,8 @@ kinds! {
     NETWORK_POLICY "networking.k8s.io" "v1" "networkpolicies" "NetworkPolicy";
     STORAGE_CLASS "storage.k8s.io" "v1" "storageclasses" "StorageClass";
     ROLE_BINDING "rbac.authorization.k8s.io" "v1" "rolebindings" "RoleBinding";
+    ADMISSION_POLICY "admissionregistration.k8s.io" "v1" "validatingadmissionpolicies" "ValidatingAdmissionPolicy";
+    ADMISSION_BINDING "admissionregistration.k8s.io" "v1" "validatingadmissionpolicybindings" "ValidatingAdmissionPolicyBinding";
 }
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');

@@ -12,6 +12,7 @@ mod echo;
 mod endpoints;
 mod error;
 mod event;
+mod eviction_guard;
 mod identity;
 mod index;
 mod ingress;

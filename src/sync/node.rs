@@ -1,7 +1,7 @@
 //! Mirrors of the Nodes that the tenant's pods run on, and their heartbeat.
 
 use super::job::{self, Job, Part};
-use super::{Error, Result, Syncer, index};
+use super::{Error, Result, Syncer, eviction_guard, index};
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::{Key, Priority};
 use crate::translate::event::Reason;
@@ -66,6 +66,7 @@ pub async fn reconcile(job: &Job) -> Result {
             _ => Ok(()),
         };
     };
+    eviction_guard::wake(job);
     let source = source.value()?;
     let wish = node::mirror(&job.rules, &source);
     let Some(mirror) = mirror else {
@@ -105,7 +106,7 @@ pub fn touch(syncer: &Syncer, name: &str) {
     }
 }
 
-/// Renews every mirror's Lease, all at once: a tenant's node controller evicts nothing if all fall silent together.
+/// Renews every mirror's Lease, as a kubelet would.
 pub async fn beat(syncer: &Syncer) {
     let mut ticks = tokio::time::interval(HEARTBEAT);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -2,7 +2,7 @@
 
 use super::job::Job;
 use super::{Result, Syncer, WORKERS, claim, class, content, copies, endpoints, event, ingress};
-use super::{namespace, node, plain, pod, service, token};
+use super::{eviction_guard, namespace, node, plain, pod, service, token};
 use crate::api::Kind;
 use crate::engine::{self, Key, Outcome, Priority};
 use std::sync::Arc;
@@ -56,6 +56,7 @@ async fn reconcile(job: &Job) -> Result {
         _ if kind == Kind::EVENT => Box::pin(event::reconcile(job)).await,
         _ if kind == Kind::NAMESPACE => Box::pin(namespace::reconcile(job)).await,
         _ if kind == Kind::NODE => Box::pin(node::reconcile(job)).await,
+        _ if kind == Kind::ADMISSION_POLICY => Box::pin(eviction_guard::reconcile(job)).await,
         _ if kind == Kind::SERVICE => Box::pin(service::reconcile(job)).await,
         _ if kind == Kind::ENDPOINTS || kind == Kind::ENDPOINT_SLICE => Box::pin(endpoints::reconcile(job)).await,
         _ if kind == Kind::CLAIM => Box::pin(claim::reconcile(job)).await,

@@ -3,6 +3,7 @@
 use super::json::{self, at, each_mut, fields, items, object, put, take, text};
 use super::marks::{self, TENANT};
 use super::{Rules, sent};
+use crate::api::Kind;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -11,6 +12,8 @@ const CONTROLLER_TAINTS: &str = "node.kubernetes.io/";
 /// With every node silent, a node controller evicts nothing. Nodes with this label do not count toward that.
 const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 const LEASE_SECONDS: u32 = 40;
+/// The name of both objects of [`eviction_guard`].
+pub const EVICTION_GUARD: &str = "syncer.internal.mirrors";
 
 /// For the cache: only what a mirror shows, and nothing that changes with each heartbeat.
 pub fn slim(node: &mut Value) {
@@ -96,6 +99,28 @@ pub fn lease(name: &str, uid: &str, now: jiff::Timestamp) -> Value {
         "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
         "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": format!("{now:.6}")},
     })
+}
+
+/// The tenant's admission policy, and its binding, that let no mirror gain a `NoExecute` taint.
+pub fn eviction_guard(rules: &Rules) -> [(Kind, Value); 2] {
+    let evicting = |node: &str| {
+        format!("(has({node}.spec.taints) ? {node}.spec.taints : []).filter(t, t.effect == 'NoExecute').map(t, t.key)")
+    };
+    let metadata = json!({"name": EVICTION_GUARD, "labels": {TENANT: rules.tenant.as_str()}});
+    let policy = json!({
+        "failurePolicy": "Ignore",
+        "matchConstraints": {
+            "objectSelector": {"matchExpressions": [{"key": TENANT, "operator": "Exists"}]},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["UPDATE"]}],
+        },
+        "validations": [{
+            "expression": format!("{}.all(key, key in {})", evicting("object"), evicting("oldObject")),
+            "message": "this Node mirrors one of the super cluster's, and only the super cluster evicts its pods",
+        }],
+    });
+    let binding = json!({"policyName": EVICTION_GUARD, "validationActions": ["Deny"]});
+    [(Kind::ADMISSION_POLICY, policy), (Kind::ADMISSION_BINDING, binding)]
+        .map(|(kind, spec)| (kind, json!({"metadata": metadata, "spec": spec})))
 }
 
 #[cfg(test)]

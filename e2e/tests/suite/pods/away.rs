@@ -2,6 +2,7 @@
 
 use e2e::prelude::*;
 use e2e::watch::Action;
+use jiff::Timestamp;
 
 use super::stage::{Stage, pod_in};
 use super::{node_of, tenant_spec};
@@ -17,6 +18,7 @@ async fn stay_away(rig: &Rig, syncer: &mut Syncer, ns: &Namespace, further: Dura
     tokio::time::sleep(further).await;
 
     let mut history = ns.tenant.watch(POD).await;
+    assert!(ns.tenant.list(POD).await.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()), "evicted");
     syncer.restart().await;
     for pod in &pods {
         rig.tenant.wait(NODE, node_of(pod), |node| is_ready(node) && node["spec"]["taints"].is_null()).await;
@@ -30,6 +32,15 @@ async fn stay_away(rig: &Rig, syncer: &mut Syncer, ns: &Namespace, further: Dura
         }
     }
     assert!(history.drain().iter().all(|change| change.action != Action::Deleted));
+}
+
+async fn keep_a_node_ready(tenant: Client) {
+    tenant.create(NODE, named("own")).await;
+    loop {
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", Timestamp::now())});
+        let _ = tenant.try_patch(NODE, "own/status", json!({"status": {"conditions": [ready]}})).await;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
 }
 
 #[tokio::test]
@@ -46,6 +57,9 @@ async fn pods_on_several_nodes_outlast_the_grace_period_and_their_tolerations() 
     let _nodes = (stage.node("away-a").await, stage.node("away-b").await);
     ns.run(pod_in("away-a", "a")).await;
     ns.run(pod_in("away-b", "b")).await;
+    // With one healthy node, the node controller takes the silence of the others at face value.
+    tokio::spawn(keep_a_node_ready(Client::clone(&rig.tenant)));
+    rig.tenant.wait(NODE, "own", is_ready).await;
     stay_away(&rig, &mut syncer, &ns, Duration::from_secs(12)).await;
 }
 
