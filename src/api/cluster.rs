@@ -117,6 +117,17 @@ impl Cluster {
         self.decode(&self.send(Lane::Request, Method::POST, &format!("{path}/{part}"), Some(body)).await?)
     }
 
+    /// The user that the server takes us for. `None` if it is too old to say.
+    pub async fn own_user(&self) -> Result<Option<String>, Error> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let review: Value = match self.send(Lane::Request, Method::POST, path, Some(&review)).await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            other => self.decode(&other?)?,
+        };
+        Ok(review["status"]["userInfo"]["username"].as_str().map(str::to_owned))
+    }
+
     /// Deletes this object and no other of its name. One that is gone already counts as deleted.
     pub async fn delete(&self, kind: Kind, object: &Object, grace_seconds: Option<i64>) -> Result<(), Error> {
         let path = kind.path(&object.namespace, &object.name).ok_or(Error::InvalidName)?;

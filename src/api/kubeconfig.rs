@@ -13,6 +13,7 @@ mod tests;
 use std::{fmt, io, path::PathBuf};
 
 pub(crate) use access::Access;
+pub(crate) use parse::decode;
 pub(crate) use settings::Settings;
 
 /// Which of the two clusters.

@@ -92,6 +92,10 @@ pub struct Network {
     /// Where pods (DNS) and the tenant's API server (logs, exec) reach the syncer; without it both are off
     #[arg(long, env = "SYNCER_ADVERTISE_ADDRESS", value_name = "IP")]
     pub advertise_address: Option<IpAddr>,
+    /// Advertise the ClusterIP of this Service of the super cluster, which leads to the syncer
+    #[arg(long, env = "SYNCER_ADVERTISE_SERVICE", value_name = "NAMESPACE/NAME", conflicts_with = "advertise_address")]
+    #[arg(value_parser = super::advertise::service_name)]
+    pub advertise_service: Option<(String, String)>,
     /// The port of the kubelet API
     #[arg(long, env = "SYNCER_KUBELET_PORT", value_name = "PORT", default_value_t = 10550)]
     pub kubelet_port: u16,
@@ -145,6 +149,12 @@ pub struct Policy {
     /// The domain that the hosts of the tenant's Ingresses must be under; repeatable
     #[arg(long, env = "SYNCER_INGRESS_DOMAIN", value_name = "DOMAIN", value_delimiter = ',', value_parser = domain)]
     pub ingress_domain: Vec<String>,
+    /// The ClusterRole that the syncer binds to itself in each super namespace [default: none, for a user with rights everywhere]
+    #[arg(long, env = "SYNCER_NAMESPACE_ROLE", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub namespace_role: Option<String>,
+    /// Objects, in YAML or JSON, to put into each super namespace before its first pod; $(TENANT) is the tenant's name
+    #[arg(long, env = "SYNCER_NAMESPACE_TEMPLATE", value_name = "FILE")]
+    pub namespace_template: Option<PathBuf>,
     /// The most namespaces that get a super namespace
     #[arg(long, env = "SYNCER_MAX_NAMESPACES", value_name = "N", default_value_t = 1000)]
     pub max_namespaces: usize,

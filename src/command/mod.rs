@@ -1,5 +1,7 @@
 //! The command line: flags, start-up checks, and the daemon.
 
+mod access;
+mod advertise;
 mod connect;
 mod daemon;
 mod dns;
@@ -9,6 +11,7 @@ mod kubelet;
 mod listen;
 mod logging;
 mod settings;
+mod template;
 
 use crate::api::{self, kubeconfig};
 use clap::Parser;

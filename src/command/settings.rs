@@ -2,7 +2,7 @@
 
 use super::connect::Clusters;
 use super::flags::Flags;
-use super::{Error, kinds};
+use super::{Error, access, advertise, kinds, template};
 use crate::api::Kind;
 use crate::sync::Settings;
 use crate::translate::Rules;
@@ -15,6 +15,7 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters) -> Result<(Rules, Setti
         let problem = "a tenant could claim any host. Name the tenant's own with --ingress-domain".into();
         return Err(Error::Flag { flag: "--sync ingresses".into(), problem });
     }
+    let advertised = advertise::address(network, &clusters.host).await?;
     let rules = Rules {
         tenant: clusters.name.clone(),
         identity: clusters.identity.clone(),
@@ -29,9 +30,9 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters) -> Result<(Rules, Setti
             ingress_domains: policy.ingress_domain.clone(),
         },
         cluster_domain: network.cluster_domain.clone(),
-        cluster_dns: network.cluster_dns.or(network.advertise_address),
+        cluster_dns: network.cluster_dns.or(advertised),
         api_address: network.tenant_api_address.clone(),
-        kubelet_address: network.advertise_address.map(|address| (address, network.kubelet_port)),
+        kubelet_address: advertised.map(|address| (address, network.kubelet_port)),
         cordon_mirrors: syncing.cordon_mirrors,
         helper_image: syncing.helper_image.clone(),
     };
@@ -41,8 +42,8 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters) -> Result<(Rules, Setti
         mirror_idle_timeout: syncing.mirror_idle_timeout,
         max_namespaces: policy.max_namespaces,
         extra_kinds,
-        access_binding: None,
-        template: Vec::new(),
+        access_binding: access::binding(&clusters.host, policy.namespace_role.as_deref()).await?,
+        template: template::load(&clusters.host, &clusters.name, policy.namespace_template.as_deref()).await?,
     };
     Ok((rules, settings))
 }

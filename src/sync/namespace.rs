@@ -173,13 +173,7 @@ async fn update(job: &Job, original: &Object, copy: &Object, ready: &str) -> Res
 }
 
 async fn set_up(job: &Job, name: &str, is_new: bool) -> Result {
-    if let Some(binding) = &job.settings.access_binding {
-        let binding = namespace::stamp(&job.rules, Kind::ROLE_BINDING, binding, name);
-        match job.host.write(Kind::ROLE_BINDING, name, names::ACCESS_BINDING, Write::Create(&binding)).await {
-            Err(error) if error.code() != Some(409) => return Err(error.into()),
-            _ => {}
-        }
-    }
+    bind(job, name, is_new).await?;
     let stamped = async {
         for (kind, template) in job.stamped_objects() {
             ensure(job, kind, namespace::stamp(&job.rules, kind, &template, name), is_new).await?;
@@ -202,6 +196,27 @@ async fn set_up(job: &Job, name: &str, is_new: bool) -> Result {
     }
 }
 
+/// Lets the syncer into a super namespace. A binding's role cannot change, so another role takes a new binding.
+async fn bind(job: &Job, namespace: &str, is_new: bool) -> Result {
+    let Some(binding) = &job.settings.access_binding else { return Ok(()) };
+    let (kind, name) = (Kind::ROLE_BINDING, names::ACCESS_BINDING);
+    let wish = namespace::stamp(&job.rules, kind, binding, namespace);
+    let create = || job.host.write(kind, namespace, name, Write::Create(&wish));
+    if is_new {
+        match create().await {
+            Err(error) if error.code() == Some(409) => {}
+            other => return Ok(other.map(drop)?),
+        }
+    }
+    if let Some(live) = job.host.get(kind, namespace, name).await? {
+        if json::satisfies(&live.value()?, &wish) {
+            return Ok(());
+        }
+        job.host.delete(kind, &live, None).await?;
+    }
+    Ok(create().await.map(drop)?)
+}
+
 /// These names are the operator's and the syncer's, so whatever else has one gives way.
 async fn ensure(job: &Job, kind: Kind, mut wish: Value, is_new: bool) -> Result {
     let [namespace, name] = ["namespace", "name"].map(|field| text(&wish["metadata"][field]).to_owned());
@@ -209,13 +224,26 @@ async fn ensure(job: &Job, kind: Kind, mut wish: Value, is_new: bool) -> Result 
     if live.is_none() {
         match job.host.write(kind, &namespace, &name, Write::Create(&wish)).await {
             Err(error) if error.code() == Some(409) => live = job.host.get(kind, &namespace, &name).await?,
-            other => return Ok(other.map(drop)?),
+            other => return warn_of_dropped_fields(kind, &wish, &other?),
         }
     }
     let live = live.ok_or(Error::Behind("an object of the namespace's set-up"))?;
-    if !is_new && !json::satisfies(&live.value()?, &wish) || !Marks::of(&live).belong_to(&job.rules.tenant) {
+    let is_stamped =
+        Marks::of(&live).belong_to(&job.rules.tenant) && marks::origin(&job.rules.tenant, kind, &live).is_none();
+    if !is_stamped || !json::satisfies(&live.value()?, &wish) {
         *at(&mut wish, "metadata/resourceVersion") = live.version.to_string().into();
-        job.host.write(kind, &namespace, &name, Write::Replace(&wish)).await?;
+        let stored = job.host.write(kind, &namespace, &name, Write::Replace(&wish)).await?;
+        return warn_of_dropped_fields(kind, &wish, &stored);
+    }
+    Ok(())
+}
+
+/// A misspelt field would silently weaken a quota or a network policy.
+fn warn_of_dropped_fields(kind: Kind, wish: &Value, stored: &Object) -> Result {
+    let fields = json::dropped(wish, &stored.value()?);
+    if !fields.is_empty() {
+        let object = format!("{kind} {}/{}", stored.namespace, stored.name);
+        tracing::warn!(%object, ?fields, "the super cluster dropped fields of --namespace-template; check their spelling");
     }
     Ok(())
 }
@@ -226,6 +254,7 @@ async fn delete(job: &Job, copy: &Object, was_ready: bool) -> Result {
     }
     job.confirm_identity().await?;
     if was_ready {
+        bind(job, &copy.name, false).await?;
         let claims = job.host.list(Kind::CLAIM, &copy.name, &[]).await.inspect_err(|_| recheck(job, &job.key.name))?;
         let is_kept =
             |claim: &&Object| !claim.deleting && marks::origin(&job.rules.tenant, Kind::CLAIM, claim).is_some();

@@ -6,7 +6,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-const OWN_PREFIX: &str = "syncer.internal.";
+/// Starts the name of each of the syncer's own objects.
+pub const OWN_PREFIX: &str = "syncer.internal.";
 const MOVED_PREFIX: &str = "syncer.internal.moved.";
 const TOKEN_PREFIX: &str = "syncer.internal.token.";
 /// The account of every pod's copy. It has no rights.

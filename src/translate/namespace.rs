@@ -1,6 +1,6 @@
 //! A super namespace, and the objects that the syncer keeps in each.
 
-use super::json::{at, fields, hash, object, text};
+use super::json::{at, fields, fingerprint, hash, object, text};
 use super::marks::{self, IDENTITY, PREFIX, TENANT};
 use super::{Rules, names, pod};
 use crate::api::Kind;
@@ -58,6 +58,8 @@ pub fn stamp(rules: &Rules, kind: Kind, template: &Value, super_namespace: &str)
     *at(&mut stamped, "kind") = kind.name().into();
     *at(&mut stamped, "metadata/namespace") = super_namespace.into();
     object(at(&mut stamped, "metadata/labels")).insert(TENANT.into(), rules.tenant.as_str().into());
+    // Tells a field that the template has lost from one that the server has added.
+    object(at(&mut stamped, "metadata/annotations")).insert(format!("{PREFIX}stamp"), fingerprint(template).into());
     stamped
 }
 

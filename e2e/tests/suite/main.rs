@@ -14,4 +14,5 @@ mod pods;
 mod process;
 mod storage;
 mod tokens;
+mod untrusted;
 mod workloads;
