@@ -26,6 +26,14 @@ pub struct Namespace {
 }
 
 impl Namespace {
+    /// Both sides of a namespace of any tenant, also one that is no [`crate::rig::Rig`].
+    pub fn between(tenant: &Client, super_: &Client, tenant_name: &str, name: &str) -> Self {
+        let super_name = format!("{tenant_name}--{name}");
+        assert!(super_name.len() <= 62, "the name {super_name} would be cut: look it up by its marks");
+        let (tenant, super_) = (tenant.within(name), super_.within(&super_name));
+        Self { name: name.to_owned(), super_name, tenant, super_, shared_log: None }
+    }
+
     /// Creates a pod in the tenant, and waits until the tenant shows it Ready.
     #[track_caller]
     pub fn run(&self, pod: impl Into<Value>) -> impl Future<Output = Value> {

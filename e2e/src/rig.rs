@@ -80,10 +80,7 @@ impl Rig {
 
     /// Both sides of a namespace that the test does not own, such as `default`.
     pub fn existing_namespace(&self, name: &str) -> Namespace {
-        let super_name = format!("{}--{name}", self.name);
-        assert!(super_name.len() <= 62, "the name {super_name} would be cut: look it up by its marks");
-        let (tenant, super_) = (self.tenant.within(name), self.super_.within(&super_name));
-        Namespace { name: name.to_owned(), super_name, tenant, super_, shared_log: None }
+        Namespace::between(&self.tenant, &self.super_, &self.name, name)
     }
 
     /// The label selector for everything that this tenant's syncer made.

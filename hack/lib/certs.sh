@@ -9,7 +9,7 @@ sign() { # PATH SUBJECT EXTENSIONS SIGNER_OPTION...; makes PATH.key and PATH.crt
   shift 3
   new_key "$path.key"
   openssl req -new -key "$path.key" -subj "$subject" -out "$path.csr"
-  output=$(openssl x509 -req -in "$path.csr" -sha256 -days 30 -set_serial "0x1$(openssl rand -hex 8)" \
+  output=$(openssl x509 -req -in "$path.csr" -sha256 -days "${CERTIFICATE_DAYS:-30}" -set_serial "0x1$(openssl rand -hex 8)" \
     -extfile "$path.ext" -out "$path.crt" "$@" 2>&1) || die "cannot sign $path.crt: $output"
   rm "$path.ext" "$path.csr"
 }

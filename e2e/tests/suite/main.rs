@@ -4,6 +4,7 @@ mod any_kind;
 mod bad_input;
 mod budgets;
 mod content;
+mod deploy;
 mod harness;
 mod helm;
 mod kubeconfig;

@@ -1,0 +1,70 @@
+//! What the operator does to a running tenant.
+
+use super::{Deployed, SYNCER_PODS};
+use e2e::prelude::*;
+
+/// Each `nslookup` is one query from a new port, with no second try, so one lost packet shows.
+const LOOKUPS: &str = "for worker in 1 2; do
+    until [ -e /tmp/stop ]; do
+      if nslookup -type=a -retry=1 -timeout=20 web.apps.svc.cluster.local. >/tmp/$worker 2>&1 && grep -q ^Name: /tmp/$worker
+      then echo answered; else echo lost: $(cat /tmp/$worker); fi
+      usleep 20000
+    done &
+  done; wait";
+
+pub async fn upgrade_under_dns_load(deployed: &Deployed, ns: &Namespace) {
+    let home = &deployed.home;
+    ns.run(pod("lookups").script(LOOKUPS).spec(json!({"restartPolicy": "Never"}))).await;
+    let log = async || ns.super_.kubectl(&["logs", "lookups"]).run().await;
+    eventually("lookups have begun", async || ensure(!log().await.is_empty(), "no output")).await;
+
+    let old = home.select(POD, SYNCER_PODS).await;
+    assert_eq!(old.len(), 2);
+    home.kubectl(&["rollout", "restart", "deployment/syncer"]).run().await;
+    for pod in &old {
+        home.wait_gone(POD, name(pod)).await;
+    }
+    home.wait(DEPLOYMENT, "syncer", |syncer| syncer["status"]["availableReplicas"] == 2).await;
+
+    // Both of these need a new replica to have taken over.
+    ns.tenant.kubectl(&["exec", "lookups", "--", "touch", "/tmp/stop"]).run().await;
+    ns.tenant.wait(POD, "lookups", |pod| pod["status"]["phase"] == "Succeeded").await;
+    let log = log().await;
+    let (answered, lost): (Vec<_>, Vec<_>) = log.lines().partition(|line| *line == "answered");
+    eprintln!("{} lookups were answered during the upgrade", answered.len());
+    assert!(lost.is_empty(), "{} of {} were lost: {lost:#?}", lost.len(), log.lines().count());
+}
+
+/// The new credentials are another user's and the old user loses its rights, so only they can still work.
+pub async fn rotate_the_kubeconfig(deployed: &Deployed, ns: &Namespace) {
+    let (home, system) = (&deployed.home, deployed.tenant.within("kube-system"));
+    let containers = async || -> Vec<Value> {
+        let pods = home.select(POD, SYNCER_PODS).await;
+        pods.iter().map(|pod| pod["status"]["containerStatuses"][0]["containerID"].clone()).collect()
+    };
+    let before = containers().await;
+    system.create(SERVICE_ACCOUNT, named("successor")).await;
+    let token = system.try_post(SERVICE_ACCOUNT, "successor/token", json!({"spec": {}})).await.unwrap();
+    let subjects = json!({"subjects": [{"kind": "ServiceAccount", "namespace": "kube-system", "name": "successor"}]});
+    deployed.tenant.patch(CLUSTER_ROLE_BINDING, "syncer", subjects.clone()).await;
+    deployed.tenant.within("kube-node-lease").patch(ROLE_BINDING, "syncer", subjects).await;
+    let logs = async || ns.tenant.kubectl(&["logs", "web"]).try_run().await;
+    eventually("the old credentials stop working", async || ensure(logs().await.is_err(), "they work")).await;
+
+    let secret_name = format!("{}-kubeconfig", deployed.name);
+    let kubeconfig = secret_value(&home.get(SECRET, &secret_name).await, "value").unwrap();
+    let mut kubeconfig: Value = serde_json::from_str(&kubeconfig).unwrap();
+    kubeconfig["users"][0]["user"] = json!({"token": token["status"]["token"]});
+    home.patch(SECRET, &secret_name, secret(&secret_name, &[("value", &kubeconfig.to_string())])).await;
+
+    ns.run(pod("after-rotation")).await;
+    eventually("the kubelet API works again", logs).await;
+    assert_eq!(containers().await, before);
+}
+
+pub async fn delete_a_namespace_whose_binding_was_lost(deployed: &Deployed, ns: &Namespace) {
+    ns.super_.delete(ROLE_BINDING, "syncer.internal.access").await;
+    deployed.tenant.delete(NAMESPACE, &ns.name).await;
+    deployed.tenant.wait_gone(NAMESPACE, &ns.name).await;
+    deployed.super_.wait_gone(NAMESPACE, &ns.super_name).await;
+}

@@ -1,0 +1,73 @@
+# All that a syncer may do outside its tenant's namespaces. The writes are safe only behind fence.yaml.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: syncer
+rules:
+  # No real resource: the fence applies to whoever has this right.
+  - apiGroups: [syncer.internal]
+    resources: [fences]
+    verbs: [obey]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [syncer.internal.access]
+    verbs: [get, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [syncer-namespace]
+    verbs: [bind]
+---
+# What a syncer binds to itself in each namespace that it creates. Never bind it cluster-wide.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: syncer-namespace
+rules:
+  - apiGroups: [""]
+    resources: [pods, configmaps, services, endpoints, persistentvolumeclaims]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, update, delete]
+  # The status, for readiness gates.
+  - apiGroups: [""]
+    resources: [pods/status, pods/resize, pods/ephemeralcontainers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch, create]
+  # The kubelet API.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/exec, pods/attach, pods/portforward]
+    verbs: [get, create]
+  # A namespace's set-up, with the kinds in --namespace-template.
+  - apiGroups: [""]
+    resources: [serviceaccounts, limitranges]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [get, list, create, update]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, create, update]
