@@ -4,7 +4,7 @@ use super::Error;
 use super::flags::Connection;
 use crate::api::kubeconfig::{Side, Source};
 use crate::api::transport::{Limits, Observer, Transport};
-use crate::api::{self, Cluster, Gate, Kind};
+use crate::api::{self, Cluster, Gate, Kind, Object};
 use crate::engine::Backoff;
 use crate::sync;
 use crate::translate::marks;
@@ -31,7 +31,7 @@ pub struct Clusters {
 /// Reads one side's kubeconfig. Nothing is sent yet.
 pub async fn open(flags: &Connection, side: Side, gate: &Arc<Gate>, observer: Observer) -> Result<Cluster, Error> {
     let (path, context, qps, burst) = match side {
-        Side::Tenant => (Some(&flags.tenant_kubeconfig), &flags.tenant_context, flags.tenant_qps, flags.tenant_burst),
+        Side::Tenant => (flags.tenant_kubeconfig.as_ref(), &flags.tenant_context, flags.tenant_qps, flags.tenant_burst),
         Side::Super => (flags.super_kubeconfig.as_ref(), &flags.super_context, flags.super_qps, flags.super_burst),
     };
     let source = Source { side, path: path.cloned(), context: context.clone() };
@@ -43,17 +43,68 @@ pub async fn connect(flags: &Connection, observer: impl Fn(Side) -> Observer) ->
     let tenant = open(flags, Side::Tenant, &gate, observer(Side::Tenant)).await?;
     let host = open(flags, Side::Super, &gate, observer(Side::Super)).await?;
     let (identity, host_identity) = tokio::try_join!(identity(&tenant), identity(&host))?;
-    if identity == host_identity {
-        return Err(Error::SameCluster);
+    let clusters = Clusters::new(flags, tenant, host, gate, identity, &host_identity)?;
+    let selector = marks::selector(&clusters.name);
+    let (host, query) = (&clusters.host, [("labelSelector", selector.as_str())]);
+    clusters.guard(&patiently(host, || host.list(Kind::NAMESPACE, "", &query)).await?)?;
+    Ok(clusters)
+}
+
+/// For a command that somebody waits for: no retries, and no look at the super namespaces yet.
+pub async fn once(flags: &Connection) -> Result<Clusters, Error> {
+    let gate = Arc::default();
+    let tenant = open(flags, Side::Tenant, &gate, Arc::new(|_, _| {})).await?;
+    let host = open(flags, Side::Super, &gate, Arc::new(|_, _| {})).await?;
+    Clusters::identify(flags, tenant, host, gate).await
+}
+
+/// The super namespaces of a tenant name, whatever identity they record.
+pub async fn super_namespaces(host: &Cluster, name: &TenantName) -> Result<Vec<Object>, Error> {
+    let listed = host.list(Kind::NAMESPACE, "", &[("labelSelector", &marks::selector(name))]).await;
+    let mut namespaces = listed.map_err(|source| Error::Access { side: host.side, source })?;
+    namespaces.retain(|namespace| marks::origin(name, Kind::NAMESPACE, namespace).is_some());
+    Ok(namespaces)
+}
+
+impl Clusters {
+    /// Asks each cluster once who it is.
+    pub async fn identify(flags: &Connection, tenant: Cluster, host: Cluster, gate: Arc<Gate>) -> Result<Self, Error> {
+        let ask = async |cluster: &Cluster| {
+            let side = cluster.side;
+            let identity = sync::identity_of(cluster).await.map_err(|source| Error::Access { side, source })?;
+            identity.ok_or_else(|| Error::Refused(format!("the {side} has no namespace kube-system yet. Try again")))
+        };
+        let (identity, host_identity) = (ask(&tenant).await?, ask(&host).await?);
+        Self::new(flags, tenant, host, gate, identity, &host_identity)
     }
-    let name = flags.tenant_name.clone().unwrap_or_else(|| TenantName::from_identity(&identity));
-    let selector = marks::selector(&name);
-    let query = [("labelSelector", selector.as_str())];
-    let namespaces = patiently(&host, || host.list(Kind::NAMESPACE, "", &query)).await?;
-    if let Some(recorded) = namespaces.iter().find_map(|namespace| sync::foreign_identity(namespace, &identity)) {
-        return Err(Error::WrongIdentity(sync::wrong_identity(&name, &recorded, &identity)));
+
+    fn new(
+        flags: &Connection,
+        tenant: Cluster,
+        host: Cluster,
+        gate: Arc<Gate>,
+        identity: String,
+        host_identity: &str,
+    ) -> Result<Self, Error> {
+        if identity == host_identity {
+            return Err(Error::SameCluster);
+        }
+        let name = flags.tenant_name.clone().unwrap_or_else(|| TenantName::from_identity(&identity));
+        Ok(Self { tenant, host, gate, name, identity })
     }
-    Ok(Clusters { tenant, host, gate, name, identity })
+
+    /// The super namespaces, if all of them are this very tenant's.
+    pub async fn own_namespaces(&self) -> Result<Vec<Object>, Error> {
+        let namespaces = super_namespaces(&self.host, &self.name).await?;
+        self.guard(&namespaces).map(|()| namespaces)
+    }
+
+    fn guard(&self, namespaces: &[Object]) -> Result<(), Error> {
+        match namespaces.iter().find_map(|namespace| sync::foreign_identity(namespace, &self.identity)) {
+            Some(recorded) => Err(Error::WrongIdentity(sync::wrong_identity(&self.name, &recorded, &self.identity))),
+            None => Ok(()),
+        }
+    }
 }
 
 async fn identity(cluster: &Cluster) -> Result<String, Error> {

@@ -5,20 +5,15 @@ use crate::api::Cluster;
 use crate::sync::CopyMode;
 use crate::translate::names::TenantName;
 use crate::translate::policy::PodSecurity;
-use clap::{Args, Parser};
+use clap::Args;
 use ipnet::IpNet;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Runs a virtual Kubernetes cluster's pods on a shared super cluster, in order.
-#[derive(Debug, Parser)]
-#[command(name = "syncer", version, max_term_width = 110)]
+#[derive(Debug, Args)]
 pub struct Flags {
-    /// The format of log lines; RUST_LOG sets their level
-    #[arg(long, env = "SYNCER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    pub log_format: logging::Format,
     #[command(flatten)]
     pub connection: Connection,
     #[command(flatten)]
@@ -35,8 +30,8 @@ pub struct Flags {
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The kubeconfig of the tenant's control plane
-    #[arg(long, env = "SYNCER_TENANT_KUBECONFIG", value_name = "FILE")]
-    pub tenant_kubeconfig: PathBuf,
+    #[arg(long, env = "SYNCER_TENANT_KUBECONFIG", value_name = "FILE", required = true)]
+    pub tenant_kubeconfig: Option<PathBuf>,
     /// The kubeconfig of the super cluster [default: in-cluster, else $KUBECONFIG, else ~/.kube/config]
     #[arg(long, env = "SYNCER_SUPER_KUBECONFIG", value_name = "FILE")]
     pub super_kubeconfig: Option<PathBuf>,
@@ -174,6 +169,9 @@ pub struct Operation {
     /// How long DNS and the kubelet API keep answering after SIGTERM, while /readyz fails
     #[arg(long, env = "SYNCER_SHUTDOWN_DELAY", value_name = "TIME", default_value = "0", value_parser = duration)]
     pub shutdown_delay: Duration,
+    /// The format of log lines; RUST_LOG sets their level
+    #[arg(long, env = "SYNCER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
 }
 
 #[derive(Debug, Args)]
@@ -199,7 +197,7 @@ fn listen_address(text: &str) -> Result<SocketAddr, String> {
     whole.parse().map_err(|_| "expected IP:PORT or :PORT".into())
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|_| "expected a time with its unit, such as 10s or 5m")?;
     (duration.as_secs() <= u32::MAX.into()).then_some(duration).ok_or_else(|| "that is too long".into())
 }
@@ -235,11 +233,10 @@ fn label(text: &str) -> Result<(String, String), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use clap::CommandFactory;
 
     #[test]
     fn every_flag_has_its_variable() {
-        let command = Flags::command();
+        let command = Flags::augment_args(clap::Command::new("syncer"));
         for (flag, variable) in command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_env()))) {
             assert_eq!(
                 variable.and_then(|name| name.to_str()),

@@ -20,15 +20,21 @@ pub fn name(tenant: &TenantName) -> String {
 #[derive(Debug)]
 pub struct Held {
     pub holder: String,
-    pub duration: Duration,
+    duration: Duration,
     /// By the holder's clock.
-    pub renewed: Option<Timestamp>,
+    renewed: Option<Timestamp>,
 }
 
 impl Held {
     /// `None` for a Lease that has been released.
     pub fn of(lease: &Object) -> Option<Self> {
         Self::of_typed(&lease.view())
+    }
+
+    /// Whether it has been renewed within its duration, if the holder's clock agrees with ours.
+    pub fn is_recent(&self) -> bool {
+        let age = |renewed| Timestamp::now().duration_since(renewed).as_secs_f64();
+        self.renewed.is_some_and(|renewed| age(renewed) < self.duration.as_secs_f64())
     }
 
     fn of_typed(lease: &Lease) -> Option<Self> {

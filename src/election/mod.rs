@@ -22,7 +22,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+/// How often a live holder writes the Lease.
+pub const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 /// The rest of the Lease's duration is for writes that are on their way.
 const WRITE_WINDOW: Duration = Duration::from_secs(10);
 /// Short enough for a second attempt within the window.

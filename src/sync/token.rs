@@ -44,7 +44,7 @@ pub fn secret_changed(syncer: &Syncer, namespace: &Arc<str>, change: &Change<'_>
 pub async fn reconcile(job: &Job) -> Result {
     let (started, owed) = (Instant::now(), job.owes_verdict());
     let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
-    let pod = job.originals(Kind::POD).peek(&job.key.namespace, pod_name).filter(|pod| *pod.uid == *uid);
+    let pod = served_pod(job, pod_name, uid)?;
     let cache = job.copy_cache(Kind::SECRET, pod.is_some(), if owed { Haste::Now } else { Haste::CanWait })?;
     let secret = match &cache {
         Some(cache) => cache.current(&cache.scope.namespace, &names::token_secret(uid)).await?,
@@ -65,17 +65,31 @@ pub async fn reconcile(job: &Job) -> Result {
     if is_finished(&value) || secret.is_none() && !owed && !has_copy(job, pod_name, uid) {
         return Ok(());
     }
-    renew(job, &pod, &value["spec"], secret.as_deref()).await?;
+    renew(job, &pod, uid, &value["spec"], secret.as_deref()).await?;
     if job.owes_verdict() {
         job.give_verdict(started, &Ok(Verdict::Copied), Some(true));
     }
     Ok(())
 }
 
+/// The tenant's pod that the Secret of this UID is for: the one with that UID, or the one that has adopted its copy.
+fn served_pod(job: &Job, pod_name: &str, uid: &str) -> Result<Option<Arc<Object>>> {
+    let pod = job.originals(Kind::POD).peek(&job.key.namespace, pod_name);
+    let Some(other) = pod.as_ref().filter(|pod| *pod.uid != *uid) else { return Ok(pod) };
+    job.copy_cache(Kind::POD, true, Haste::CanWait)?;
+    let adopted = has_copy(job, pod_name, &other.uid) && has_copy(job, pod_name, uid);
+    Ok(pod.filter(|_| adopted))
+}
+
+/// Whether there is a copy of the pod with this UID, or one that was first made for it.
 fn has_copy(job: &Job, pod_name: &str, uid: &str) -> bool {
     let copy =
         job.copies.get(Kind::POD, &job.key.namespace).and_then(|pods| pods.peek(&pods.scope.namespace, pod_name));
-    copy.and_then(|copy| marks::origin(&job.rules.tenant, Kind::POD, &copy)).is_some_and(|origin| origin.uid == uid)
+    copy.is_some_and(|copy| {
+        marks::origin(&job.rules.tenant, Kind::POD, &copy).is_some_and(|origin| {
+            origin.uid == uid || copy.value().is_ok_and(|copy| token::mounted_uid(&copy) == Some(uid))
+        })
+    })
 }
 
 async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: &str) -> Result {
@@ -88,7 +102,7 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
 }
 
 /// Makes the tokens that are missing or due, and sets the time for the next.
-async fn renew(job: &Job, pod: &Object, spec: &Value, secret: Option<&Object>) -> Result {
+async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, secret: Option<&Object>) -> Result {
     let spoilt = job.tokens.0.lock().contains(&job.key);
     let stored = secret.filter(|_| !spoilt).map(Object::value).transpose()?;
     let schedule = stored.as_ref().map(token::schedule).unwrap_or_default();
@@ -108,7 +122,7 @@ async fn renew(job: &Job, pod: &Object, spec: &Value, secret: Option<&Object>) -
         }
     }
     if !minted.is_empty() {
-        let mut body = token::secret(&job.rules.tenant, pod, schedule, &minted);
+        let mut body = token::secret(&job.rules.tenant, &pod.name, uid, schedule, &minted);
         let write = match secret {
             Some(secret) => {
                 *at(&mut body, "metadata/resourceVersion") = secret.version.to_string().into();
@@ -186,7 +200,7 @@ mod tests {
                     let life = Duration::from_secs(request.body(&pod)["spec"]["expirationSeconds"].as_u64().unwrap());
                     let answer = json!({"status": {"token": "t", "expirationTimestamp": (now + life).to_string()}});
                     let minted = [Minted::from_answer(&name, &answer, now).unwrap()];
-                    let patch = token::secret(&"acme".parse().unwrap(), &pod, token::schedule(&stored), &minted);
+                    let patch = token::secret(&"acme".parse().unwrap(), "p", "u", token::schedule(&stored), &minted);
                     crate::translate::json::overlay(&mut stored, &patch);
                     renewals.lock().push((life.as_secs(), now.as_second()));
                 }

@@ -134,7 +134,7 @@ impl Syncer {
         let (expiry, ..) = expiries.into_iter().find(|(_, namespace, secret)| {
             token::owner(&self.rules.tenant, secret).is_some_and(|owner| {
                 let pod = self.originals(Kind::POD).peek(namespace, &owner.name);
-                pod.is_some_and(|pod| *pod.uid == owner.uid && is_live(&pod))
+                pod.is_some_and(|pod| is_live(&pod))
             })
         })?;
         Some(expiry.saturating_sub(Timestamp::now().as_second()))

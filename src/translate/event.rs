@@ -9,9 +9,21 @@ use serde_json::{Value, json};
 
 const LONGEST_MESSAGE: usize = 1024;
 
-/// Why the syncer writes an Event. The variant's name is the Event's `reason`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
+macro_rules! reasons {
+    ($($reason:ident,)*) => {
+        /// Why the syncer writes an Event. The variant's name is the Event's `reason`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Reason {
+            $($reason,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$reason,)*];
+        }
+    };
+}
+
+reasons! {
     WaitingForToken,
     WaitingForDependency,
     TokenRequestFailed,
@@ -38,6 +50,10 @@ pub enum Standing {
 }
 
 impl Reason {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| format!("{reason:?}") == name)
+    }
+
     /// What this says of its object for as long as it holds. `None` if the object is copied all the same.
     pub fn standing(self) -> Option<Standing> {
         match self {

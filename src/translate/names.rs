@@ -88,6 +88,11 @@ pub fn token_secret(pod_uid: &str) -> String {
     format!("{TOKEN_PREFIX}{pod_uid}")
 }
 
+/// The reverse of [`token_secret`].
+pub fn token_secret_uid(name: &str) -> Option<&str> {
+    name.strip_prefix(TOKEN_PREFIX)
+}
+
 /// A message of the super cluster's, in the tenant's names.
 pub fn in_tenant_terms(tenant: &TenantName, namespace: &str, message: &str) -> String {
     message.replace(&tenant.namespace(namespace), namespace).replace(MOVED_PREFIX, "")

@@ -2,7 +2,7 @@
 
 use super::json::{at, each, each_mut, object, put, take, text};
 use super::marks::{self, Marks, Origin};
-use super::names::{TenantName, token_secret};
+use super::names::{TenantName, token_secret, token_secret_uid};
 use crate::api::{Kind, Object};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
@@ -80,6 +80,18 @@ pub fn project(spec: &mut Value, pod_uid: &str) {
     });
 }
 
+/// The UID in the name of the token Secret that a pod's copy mounts. After `syncer adopt` it is an earlier pod's.
+pub fn mounted_uid(copy: &Value) -> Option<&str> {
+    let mut uid = None;
+    each(&copy["spec"], SOURCES, &mut |source| uid = uid.or(token_secret_uid(text(&source["secret"]["name"]))));
+    uid
+}
+
+/// The merge patch that has all of a Secret's tokens renewed.
+pub fn all_due() -> Value {
+    json!({"metadata": {"annotations": {SCHEDULE: null}}})
+}
+
 /// How long a token with this life is used.
 pub fn time_in_use(life: SignedDuration) -> SignedDuration {
     let in_time = (life / 5 * 4).min(LONGEST_USE).min(life - DELIVERY_TIME);
@@ -115,11 +127,11 @@ pub fn first_expiry(secret: &Object) -> Option<i64> {
 }
 
 /// A token Secret with these new tokens. As a merge patch, it leaves the other tokens of `schedule` in place.
-pub fn secret(tenant: &TenantName, pod: &Object, mut schedule: Schedule, minted: &[Minted]) -> Value {
+pub fn secret(tenant: &TenantName, pod_name: &str, uid: &str, mut schedule: Schedule, minted: &[Minted]) -> Value {
     schedule.extend(minted.iter().map(|minted| (minted.key.clone(), minted.times)));
     let data: Value = minted.iter().map(|minted| (&minted.key, BASE64_STANDARD.encode(&minted.token))).collect();
-    let mut secret = json!({"metadata": {"name": token_secret(&pod.uid)}, "data": data});
-    marks::mark(&mut secret, tenant, Kind::POD, &json!({"metadata": {"name": *pod.name, "uid": pod.uid}}));
+    let mut secret = json!({"metadata": {"name": token_secret(uid)}, "data": data});
+    marks::mark(&mut secret, tenant, Kind::POD, &json!({"metadata": {"name": pod_name, "uid": uid}}));
     object(at(&mut secret, "metadata/annotations")).insert(SCHEDULE.into(), json!(schedule).to_string().into());
     secret
 }
@@ -148,8 +160,7 @@ mod tests {
         let status = json!({"token": "t", "expirationTimestamp": "2020-01-01T00:10:00Z"});
         let answer = json!({"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}, "status": status});
         let minted = Minted::from_answer("token-0", &answer, Timestamp::from_second(1000).unwrap()).unwrap();
-        let pod = Object::parse(r#"{"metadata":{"name":"p","uid":"u"}}"#).unwrap();
-        let secret = secret(&"acme".parse().unwrap(), &pod, Schedule::new(), &[minted]);
+        let secret = secret(&"acme".parse().unwrap(), "p", "u", Schedule::new(), &[minted]);
         assert_eq!(secret["metadata"]["annotations"][SCHEDULE], r#"{"token-0":{"expires":1600,"renew":1300}}"#);
         assert_eq!(schedule(&secret)["token-0"], Times { renew: 1300, expires: 1600 });
     }

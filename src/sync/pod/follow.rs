@@ -13,7 +13,7 @@ use crate::translate::{self, names, references};
 use serde_json::{Value, json};
 
 pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value) -> Result {
-    keep_tokens(job, pod);
+    keep_tokens(job, &live);
     let down = send_changes(job, pod, copy, &mut live).await;
     let up = match bind(job, pod, text(&live["spec"]["nodeName"])).await {
         Ok(()) => bring_status(job, &pod.value, &live, down.is_ok()).await,
@@ -23,12 +23,11 @@ pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value) -> Resul
 }
 
 /// The token Secret may have been deleted while the syncer was away.
-fn keep_tokens(job: &Job, pod: &Pod) {
+fn keep_tokens(job: &Job, copy: &Value) {
+    let Some(uid) = translate::token::mounted_uid(copy) else { return };
     let secrets = job.copies.get(Kind::SECRET, &job.key.namespace);
-    let exists = secrets
-        .is_some_and(|secrets| secrets.peek(&secrets.scope.namespace, &names::token_secret(&pod.object.uid)).is_some());
-    if !exists && !translate::token::requests(&pod.value["spec"]).is_empty() {
-        job.queue.add(token::key(&job.key.namespace, &job.key.name, &pod.object.uid), Priority::Background);
+    if secrets.is_none_or(|secrets| secrets.peek(&secrets.scope.namespace, &names::token_secret(uid)).is_none()) {
+        job.queue.add(token::key(&job.key.namespace, &job.key.name, uid), Priority::Background);
     }
 }
 

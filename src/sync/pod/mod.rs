@@ -81,7 +81,9 @@ pub fn copy_changed(syncer: &Syncer, namespace: &Arc<str>, change: &Change<'_>) 
     else {
         return;
     };
-    syncer.queue.add(token::key(namespace, &origin.name, &origin.uid), Priority::Background);
+    let copy = change.object.value().unwrap_or_default();
+    let first_uid = crate::translate::token::mounted_uid(&copy).unwrap_or(&origin.uid);
+    syncer.queue.add(token::key(namespace, &origin.name, first_uid), Priority::Background);
     if syncer.queue.is_open()
         && syncer.originals(Kind::POD).peek(namespace, &origin.name).is_some_and(|pod| *pod.uid == origin.uid)
     {

@@ -33,6 +33,16 @@ pub(super) fn parts(copy: &Value) -> BTreeMap<String, String> {
     parts
 }
 
+/// Whether a copy was made for containers with the names and images of this pod's.
+pub fn has_same_images(copy: &Value, pod: &Value) -> bool {
+    let sent = Sent::of(copy).parts;
+    let sent_image = |container: &Value| sent.get(&format!("image/{}", text(&container["name"])));
+    let mut containers = LISTS.iter().flat_map(|list| items(&pod["spec"][list]));
+    containers.all(|container| sent_image(container) == Some(&fingerprint(&container["image"])))
+        && items(&copy["spec"]["containers"]).iter().filter_map(sent_image).count()
+            == items(&pod["spec"]["containers"]).len()
+}
+
 /// Which parts differ between what was sent and what is wished.
 struct Changes {
     before: BTreeMap<String, String>,

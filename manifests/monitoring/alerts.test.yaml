@@ -1,0 +1,88 @@
+# For `promtool test rules`: each alert fires for the tenant "ill" and not for "well".
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_leader{tenant="well",pod="a"}', values: 1x90}
+      - {series: 'syncer_leader{tenant="well",pod="b"}', values: 0x90}
+      - {series: 'syncer_leader{tenant="ill"}', values: 1x10}
+    alert_rule_test:
+      - alertname: SyncerHasNoLeader
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: critical}
+            exp_annotations: {summary: "Nothing syncs tenant ill"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_halted{tenant="well"}', values: 0x90}
+      - {series: 'syncer_halted{tenant="ill"}', values: 1x90}
+    alert_rule_test:
+      - alertname: SyncerHalted
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: critical}
+            exp_annotations: {summary: "Tenant ill has the wrong identity, so its syncer writes nothing"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_token_expiry_seconds{tenant="well"}', values: 300x90}
+      - {series: 'syncer_token_expiry_seconds{tenant="ill"}', values: 3600-60x90}
+    alert_rule_test:
+      - alertname: SyncerTokenExpiring
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: critical}
+            exp_annotations: {summary: "A pod's token in tenant ill is about to expire"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_requests_total{tenant="well",cluster="super",code="404"}', values: 0+9x90}
+      - {series: 'syncer_requests_total{tenant="ill",cluster="super",code="0"}', values: 0+9x90}
+    alert_rule_test:
+      - alertname: SyncerRequestsFailing
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: warning, cluster: super}
+            exp_annotations: {summary: "Requests of tenant ill's syncer to the super cluster fail"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_sync_lag_seconds_bucket{tenant="well",le="10.0"}', values: 0+9x90}
+      - {series: 'syncer_sync_lag_seconds_bucket{tenant="well",le="30.0"}', values: 0+9x90}
+      - {series: 'syncer_sync_lag_seconds_bucket{tenant="well",le="+Inf"}', values: 0+9x90}
+      - {series: 'syncer_sync_lag_seconds_bucket{tenant="ill",le="10.0"}', values: 0x90}
+      - {series: 'syncer_sync_lag_seconds_bucket{tenant="ill",le="30.0"}', values: 0+9x90}
+      - {series: 'syncer_sync_lag_seconds_bucket{tenant="ill",le="+Inf"}', values: 0+9x90}
+    alert_rule_test:
+      - alertname: SyncerLagging
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: warning}
+            exp_annotations: {summary: "Changes in tenant ill take over ten seconds to sync"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_queue_depth{tenant="well"}', values: 0x70 5000x20}
+      - {series: 'syncer_queue_depth{tenant="ill"}', values: 5000x90}
+    alert_rule_test:
+      - alertname: SyncerQueueBackedUp
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: warning}
+            exp_annotations: {summary: "The syncer of tenant ill does not keep up"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_pods_waiting{tenant="well",reason="dependency"}', values: 1x90}
+      - {series: 'syncer_pods_waiting{tenant="ill",reason="namespace"}', values: 1x90}
+    alert_rule_test:
+      - alertname: SyncerPodsStuck
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: warning}
+            exp_annotations: {summary: "Pods of tenant ill get no copy"}
+  - interval: 1m
+    input_series:
+      - {series: 'syncer_refused_objects{tenant="well"}', values: 1x30 0x60}
+      - {series: 'syncer_refused_objects{tenant="ill"}', values: 1x90}
+    alert_rule_test:
+      - alertname: SyncerObjectsRefused
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {tenant: ill, severity: info}
+            exp_annotations: {summary: "Objects of tenant ill are refused"}

@@ -1,0 +1,150 @@
+//! What the two clusters are like: versions, service ranges, and what else places pods in the tenant.
+
+use super::{Level, Report};
+use crate::api::{Cluster, Kind, Object, Resource};
+use crate::command::flags::Flags;
+use crate::election::Held;
+use crate::translate::json::{items, text};
+use crate::translate::marks::TENANT;
+use crate::translate::service::{CLUSTER_IP, cluster_ip};
+use ipnet::IpNet;
+use serde_json::Value;
+use std::net::IpAddr;
+
+/// The first with `v1` of EndpointSlices and PodDisruptionBudgets.
+const OLDEST_MINOR: u32 = 21;
+/// The first that enforces pod security by default.
+const OLDEST_SAFE_SUPER_MINOR: u32 = 23;
+const SERVICE_RANGE: Kind =
+    Kind(&Resource { group: "networking.k8s.io", version: "v1", plural: "servicecidrs", name: "ServiceCIDR" });
+
+pub fn versions(tenant: &Value, host: &Value, report: &mut Report) {
+    let [tenant, host] = [tenant, host].map(|version| text(&version["gitVersion"]));
+    let (level, remark) = judge_versions(tenant, host);
+    report.add("versions", level, format!("tenant {tenant}, super cluster {host}{remark}"));
+}
+
+fn judge_versions(tenant: &str, host: &str) -> (Level, &'static str) {
+    let minor = |version: &str| version.strip_prefix("v1.")?.split('.').next()?.parse::<u32>().ok();
+    match minor(tenant).zip(minor(host)) {
+        None => (Level::Unknown, ""),
+        Some((tenant, host)) if tenant.min(host) < OLDEST_MINOR => (Level::Failure, ". Upgrade both to 1.21 or later"),
+        Some((_, ..OLDEST_SAFE_SUPER_MINOR)) => {
+            (Level::Warning, ": --pod-security has no effect. Upgrade the super cluster to 1.23 or later")
+        }
+        Some((tenant, host)) if tenant > host => {
+            (Level::Warning, ": copies lose the fields that the super cluster does not know. Upgrade it first")
+        }
+        Some(_) => (Level::Ok, ""),
+    }
+}
+
+pub async fn lease_namespace(host: &Cluster, namespace: &str, report: &mut Report) {
+    if let Ok(None) = host.get(Kind::NAMESPACE, "", namespace).await {
+        let message = format!("the Lease's namespace {namespace} does not exist. Create it, or set --lease-namespace");
+        report.add("flags", Level::Failure, message);
+    }
+}
+
+pub fn advertised(flags: &Flags, report: &mut Report) {
+    if flags.network.advertise_address.is_none() && flags.network.advertise_service.is_none() {
+        let message = "the tenant gets no DNS, logs or exec. Set --advertise-address or --advertise-service";
+        report.add("flags", Level::Warning, message);
+    }
+}
+
+pub async fn service_ranges(tenant: &Cluster, host: &Cluster, report: &mut Report) {
+    const FIX: &str = "DNS and variables have the address that works; for the same one, give the tenant a part of the super cluster's range";
+    let (own, shared) = (ranges(tenant).await, ranges(host).await);
+    let show = |ranges: &[IpNet]| Vec::from_iter(ranges.iter().map(IpNet::to_string)).join(", ");
+    let (level, message) = match (own.or(first_address(tenant).await), shared) {
+        (Some(own), Some(shared)) if own.iter().all(|own| shared.iter().any(|shared| shared.contains(own))) => {
+            (Level::Ok, format!("the tenant's {} is within the super cluster's {}", show(&own), show(&shared)))
+        }
+        (Some(own), Some(shared)) => (
+            Level::Warning,
+            format!("the tenant's {} is outside the super cluster's {}. {FIX}", show(&own), show(&shared)),
+        ),
+        _ => match moved_services(tenant).await {
+            0 => (Level::Unknown, "comparing them takes Kubernetes 1.33 and the right to list servicecidrs".into()),
+            moved => (Level::Warning, format!("{moved} Services have another address in the super cluster. {FIX}")),
+        },
+    };
+    report.add("service-ranges", level, message);
+}
+
+async fn ranges(cluster: &Cluster) -> Option<Vec<IpNet>> {
+    let objects = values(cluster.list(SERVICE_RANGE, "", &[]).await.ok()?);
+    let ranges = objects.iter().flat_map(|object| items(&object["spec"]["cidrs"]));
+    Some(Vec::from_iter(ranges.filter_map(|range| text(range).parse().ok()))).filter(|ranges| !ranges.is_empty())
+}
+
+/// The API server's own Service has the first address of the range.
+async fn first_address(cluster: &Cluster) -> Option<Vec<IpNet>> {
+    let service = cluster.get(Kind::SERVICE, "default", "kubernetes").await.ok()??.value().ok()?;
+    Some(vec![cluster_ip(&service)?.parse::<IpAddr>().ok()?.into()])
+}
+
+async fn moved_services(tenant: &Cluster) -> usize {
+    let services = tenant.list(Kind::SERVICE, "", &[("fieldSelector", "metadata.name!=kubernetes")]).await;
+    let is_moved = |service: &&Value| service["metadata"]["annotations"][CLUSTER_IP].is_string();
+    values(services.unwrap_or_default()).iter().filter(is_moved).count()
+}
+
+fn values(objects: Vec<Object>) -> Vec<Value> {
+    objects.iter().filter_map(|object| object.value().ok()).collect()
+}
+
+/// A scheduler shows by its Lease, or by Events of the kind that only it writes.
+pub async fn scheduler(tenant: &Cluster, cordoned: bool, report: &mut Report) {
+    let lease = tenant.get(Kind::LEASE, "kube-system", "kube-scheduler").await;
+    let mut found = lease.ok().flatten().as_ref().and_then(Held::of).is_some_and(|held| held.is_recent());
+    for reason in ["reason=Scheduled", "reason=FailedScheduling"] {
+        let query = [("fieldSelector", reason), ("labelSelector", &format!("!{TENANT}")), ("limit", "1")];
+        match tenant.page(Kind::EVENT, "", &query).await {
+            Ok(page) => found |= !page.items.is_empty(),
+            Err(error) => return report.add("scheduler", Level::Unknown, error),
+        }
+    }
+    let (level, message) = match (found, cordoned) {
+        (false, _) => (Level::Ok, "the tenant shows no sign of one"),
+        (true, true) => (Level::Ok, "the tenant has one, and --cordon-mirrors keeps it off the mirrored Nodes"),
+        (true, false) => (
+            Level::Warning,
+            "the tenant has one, and a pod that it binds to the wrong node is deleted. Stop it, or set --cordon-mirrors",
+        ),
+    };
+    report.add("scheduler", level, message);
+}
+
+pub async fn real_nodes(tenant: &Cluster, report: &mut Report) {
+    match tenant.list(Kind::NODE, "", &[("labelSelector", &format!("!{TENANT}"))]).await.as_deref() {
+        Ok([]) => report.add("nodes", Level::Ok, "the tenant has none of its own"),
+        Ok(nodes @ [first, ..]) => {
+            let (count, name) = (nodes.len(), &first.name);
+            let message = format!(
+                "the tenant has {count} of its own, such as {name}, and a pod could run both there and in the super cluster. Remove them"
+            );
+            report.add("nodes", Level::Warning, message);
+        }
+        Err(error) => report.add("nodes", Level::Unknown, error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_api_fails_the_versions() {
+        for (tenant, host, level) in [
+            ("v1.23.6", "v1.34.3-eks-1", Level::Ok),
+            ("v1.34.3+k3s1", "v1.30.3", Level::Warning),
+            ("v1.22.0", "v1.22.0", Level::Warning),
+            ("v1.20.9", "v1.34.3", Level::Failure),
+            ("", "v1.34.3", Level::Unknown),
+        ] {
+            assert!(judge_versions(tenant, host).0 == level, "{tenant} on {host}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The commands. Without one, the syncer runs.
+
+use super::flags::Flags;
+use super::{check, inspect, lifecycle};
+use clap::{Arg, ArgAction, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Every flag has a variable: --tenant-name is SYNCER_TENANT_NAME.
+
+Examples:
+  syncer check --tenant-kubeconfig acme.yaml
+  syncer --tenant-kubeconfig acme.yaml --tenant-name acme --advertise-address 10.0.0.5
+  syncer explain pod/web-0 -n shop --tenant-kubeconfig acme.yaml --tenant-name acme";
+const OTHER_FLAGS: &str = "It also takes every other flag of the syncer. Give it those that the syncer runs with.";
+
+/// Runs a virtual Kubernetes cluster's pods on a shared super cluster, in order
+#[derive(Debug, Parser)]
+#[command(name = "syncer", version, max_term_width = 110, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, disable_help_subcommand = true)]
+#[command(mut_args = hide_variable, disable_help_flag = true, arg = compact_help())]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Say whether a syncer with these flags would work, and how to fix what is wrong; changes nothing
+    #[command(after_help = OTHER_FLAGS, mut_args = hide_daemon_flag)]
+    Check(check::Args),
+    /// Count the synced, waiting and refused objects of each kind
+    #[command(after_help = OTHER_FLAGS, mut_args = hide_daemon_flag)]
+    Status(inspect::status::Args),
+    /// Show where an object's copy is, what it waits for, and what was translated
+    #[command(after_help = OTHER_FLAGS, mut_args = hide_daemon_flag)]
+    Explain(inspect::explain::Args),
+    /// Hand the super namespaces, or one kept claim, to a tenant that was restored with new UIDs
+    #[command(mut_args = hide_variable)]
+    Adopt(lifecycle::adopt::Args),
+    /// Remove a retired tenant's namespaces from the super cluster
+    #[command(mut_args = hide_variable)]
+    #[command(mut_arg("tenant_kubeconfig", |flag| flag.required(false).help("To remove the finalizers of its claims")))]
+    #[command(mut_arg("tenant_name", |flag| flag.required(true).help("The tenant to remove")))]
+    Cleanup(lifecycle::cleanup::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn hide_daemon_flag(flag: Arg) -> Arg {
+    let is_daemons = flag.get_help_heading().is_some_and(|heading| heading != "Connection");
+    hide_variable(flag).hide(is_daemons)
+}
+
+fn hide_variable(flag: Arg) -> Arg {
+    flag.hide_env(true)
+}
+
+/// clap's own `--help` would take five lines for each flag, and say no more.
+fn compact_help() -> Arg {
+    let flag = Arg::new("help").short('h').long("help").help("Print help").help_heading(None::<&str>);
+    flag.action(ArgAction::HelpShort).global(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::translate::event::Reason;
+    use clap::CommandFactory;
+
+    const MANUAL: &str = include_str!("../../docs/operations.md");
+
+    #[test]
+    fn each_command_requires_only_what_it_needs() {
+        Cli::command().debug_assert();
+        let parses = |line: &str| Cli::try_parse_from(["syncer"].into_iter().chain(line.split_whitespace())).is_ok();
+        for line in ["cleanup --tenant-name a", "completions zsh", "explain po/a -o json --tenant-kubeconfig f"] {
+            assert!(parses(line), "{line}");
+        }
+        for line in
+            ["", "status", "cleanup", "adopt --tenant-kubeconfig f --claim a", "explain a --tenant-kubeconfig f"]
+        {
+            assert!(!parses(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn the_manual_has_every_command_and_flag() {
+        let cli = Cli::command();
+        let flags = cli.get_subcommands().chain([&cli]).flat_map(|command| command.get_arguments());
+        let flags = flags.filter(|flag| flag.get_id() != "help");
+        let flags = flags.filter_map(|flag| Some(format!("`--{}", flag.get_long()?)));
+        let commands = cli.get_subcommands().map(|command| format!("syncer {}", command.get_name()));
+        let is_there = |word: &String| [" ", "`"].iter().any(|end| MANUAL.contains(&format!("{word}{end}")));
+        assert_eq!(Vec::from_iter(flags.chain(commands).filter(|word| !is_there(word))), [""; 0]);
+    }
+
+    #[test]
+    fn the_manual_has_every_event_reason() {
+        let missing = Reason::ALL.iter().filter(|reason| !MANUAL.contains(&format!("| `{reason:?}` |")));
+        assert_eq!(Vec::from_iter(missing), [&Reason::NoEffect; 0]);
+    }
+}

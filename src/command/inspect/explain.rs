@@ -1,0 +1,167 @@
+//! `syncer explain`: one object, its copy, and what stands between them.
+
+use super::Inspector;
+use super::differences::{self, Difference};
+use super::state::State;
+use crate::api::{Kind, Object};
+use crate::command::Error;
+use crate::command::flags::{self, Flags};
+use crate::command::output::{Output, say, table};
+use crate::translate::{marks, names, pod, references};
+use serde::Serialize;
+use serde_json::Value;
+
+const LONGEST_VALUE: usize = 70;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The object in the tenant, such as pod/web-0
+    #[arg(value_name = "KIND/NAME", value_parser = kind_and_name)]
+    object: (String, String),
+    /// Its namespace [default: the tenant kubeconfig's]
+    #[arg(short, long, value_name = "NAME", value_parser = flags::namespace)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    kind: &'static str,
+    namespace: String,
+    name: String,
+    state: State,
+    reason: String,
+    copy: Option<Location>,
+    dependencies: Vec<Dependency>,
+    translated: Vec<Difference>,
+    events: Vec<Event>,
+}
+
+#[derive(Serialize)]
+struct Location {
+    namespace: String,
+    name: String,
+    node: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Dependency {
+    kind: &'static str,
+    name: String,
+    state: State,
+}
+
+#[derive(Serialize)]
+struct Event {
+    reason: String,
+    message: String,
+}
+
+fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
+    parts.map(|(kind, name)| (kind.into(), name.into())).ok_or("expected KIND/NAME, such as pod/web-0")
+}
+
+pub async fn run(args: &Args) -> Result<(), Error> {
+    let inspector = Inspector::new(&args.flags, args.namespace.as_deref().unwrap_or_default()).await?;
+    let (kind, name) = &args.object;
+    let namespace = args.namespace.clone().unwrap_or_else(|| inspector.tenant.transport.namespace());
+    let offered = inspector.tenant.find_resource(kind).await?.map(|offered| offered.kind);
+    let Some(kind) = inspector.settings.copied_kinds().find(|copied| Some(*copied) == offered) else {
+        let kinds = Vec::from_iter(inspector.settings.copied_kinds().map(|kind| kind.0.plural)).join(", ");
+        return Err(Error::Refused(format!("{kind} is none of the kinds that are copied: {kinds}")));
+    };
+    let original = inspector.tenant.get(kind, &namespace, name).await?;
+    let original = original.ok_or_else(|| Error::Refused(format!("the tenant has no {kind} {name} in {namespace}")))?;
+    args.output.print(&inspector.explain(kind, &original).await?, print);
+    Ok(())
+}
+
+impl Inspector {
+    async fn explain(&self, kind: Kind, original: &Object) -> Result<Explanation, Error> {
+        let (slot, value) = (self.slot(kind, original).await?, original.value().unwrap_or_default());
+        let (mut state, mut reason) = self.state(kind, original, slot.as_ref());
+        let is_its = |origin: marks::Origin| origin.uid == *original.uid;
+        let copy = slot.filter(|slot| marks::origin(&self.rules.tenant, kind, slot).is_some_and(is_its));
+        if copy.is_none()
+            && self.needing_copies(kind, &original.namespace).await?.iter().all(|it| it.uid != original.uid)
+        {
+            (state, reason) = (State::Skipped, "The super cluster has no use for a copy of it".into());
+        }
+        let copy = copy.map(|copy| (copy.value().unwrap_or_default(), copy));
+        let event = |(reason, message): &(_, String)| Event { reason: format!("{reason:?}"), message: message.clone() };
+        Ok(Explanation {
+            kind: kind.name(),
+            namespace: original.namespace.to_string(),
+            name: original.name.to_string(),
+            state,
+            reason,
+            dependencies: self.dependencies(kind, &original.namespace, &value).await?,
+            translated: copy.as_ref().map(|(copy, _)| differences::between(kind, &value, copy)).unwrap_or_default(),
+            copy: copy.map(|(value, copy)| Location {
+                namespace: copy.namespace.to_string(),
+                name: copy.name.to_string(),
+                node: value["spec"]["nodeName"].as_str().map(str::to_owned),
+            }),
+            events: self.reports_on(original).iter().map(event).collect(),
+        })
+    }
+
+    async fn slot(&self, kind: Kind, original: &Object) -> Result<Option<Object>, Error> {
+        let Some(namespace) = self.readable_namespace(&original.namespace) else { return Ok(None) };
+        Ok(self.host.get(kind, namespace, &names::copy_name(kind, &original.name)).await?)
+    }
+
+    async fn dependencies(&self, kind: Kind, namespace: &str, value: &Value) -> Result<Vec<Dependency>, Error> {
+        let mut named = Vec::new();
+        if kind == Kind::POD || kind == Kind::INGRESS {
+            named.extend(references::of(kind, value).into_iter().map(|reference| (reference.kind, reference.name)));
+            named.extend(pod::claims(value).into_iter().map(|(name, _)| (Kind::CLAIM, name)));
+        }
+        let mut dependencies = Vec::new();
+        for (kind, name) in named {
+            let state = match self.tenant.get(kind, namespace, &name).await? {
+                Some(original) => self.state(kind, &original, self.slot(kind, &original).await?.as_ref()).0,
+                None => State::Missing,
+            };
+            dependencies.push(Dependency { kind: kind.name(), name, state });
+        }
+        Ok(dependencies)
+    }
+}
+
+fn print(it: &Explanation) {
+    say(format_args!("{} {}/{}: {}", it.kind, it.namespace, it.name, it.state.word()));
+    if !it.reason.is_empty() {
+        say(format_args!("Reason: {}", it.reason));
+    }
+    match &it.copy {
+        Some(Location { namespace, name, node: Some(node) }) => say(format_args!("Copy: {namespace}/{name} on {node}")),
+        Some(Location { namespace, name, .. }) => say(format_args!("Copy: {namespace}/{name}")),
+        None => say("Copy: none"),
+    }
+    section("Depends on:", &it.dependencies, |it| [it.kind.into(), it.name.clone(), it.state.word()]);
+    section("Events:", &it.events, |it| [it.reason.clone(), it.message.clone()]);
+    section("Translated:", &it.translated, |it| {
+        [it.path.clone(), format!("{} -> {}", brief(&it.original), brief(&it.copy))]
+    });
+}
+
+fn section<T, const N: usize>(title: &str, entries: &[T], row: impl Fn(&T) -> [String; N]) {
+    if !entries.is_empty() {
+        say(title);
+        table("  ", entries.iter().map(row));
+    }
+}
+
+fn brief(value: &Value) -> String {
+    match value.to_string() {
+        _ if value.is_null() => "(none)".into(),
+        text if text.len() > LONGEST_VALUE => format!("{}...", &text[..text.floor_char_boundary(LONGEST_VALUE)]),
+        text => text,
+    }
+}
