@@ -3,12 +3,11 @@
 
 use super::job::{self, Copy, Haste, Job, Part, Slot};
 use super::order::Verdict;
-use super::{CopyMode, Error, Result};
+use super::{CopyMode, Error, Result, index};
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::Cache;
 use crate::translate::content::{self, Fix};
 use crate::translate::json::text;
-use crate::translate::references;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -127,7 +126,7 @@ pub async fn write(cache: &Cache, body: &Value, write: Write<'_>) -> Result<Obje
 async fn delete_unreferenced(job: &Job, copy: &Copy) -> Result {
     for kind in [Kind::POD].into_iter().chain(job.settings.extra(Kind::INGRESS).map(|extra| extra.kind)) {
         for referrer in job.tenant.list(kind, &job.key.namespace, &[]).await? {
-            let references = references::of(kind, &referrer.value()?);
+            let references = index::references_of(job, kind, &referrer.value()?);
             if references.iter().any(|reference| reference.kind == job.key.kind && reference.name == *job.key.name) {
                 return Err(Error::Behind("the index of references"));
             }

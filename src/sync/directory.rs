@@ -87,13 +87,6 @@ impl<K: Eq + Hash, V: Clone> Lists<K, V> {
 
 const SOURCES: [Kind; 2] = [Kind::SERVICE, Kind::ENDPOINT_SLICE];
 
-impl Syncer {
-    /// Whether DNS can answer for every Service.
-    pub fn knows_all_services(&self) -> bool {
-        self.ready() && SOURCES.into_iter().all(|kind| self.copies.are_listed(kind))
-    }
-}
-
 impl Records for Syncer {
     /// These lists decide which copies are watched.
     fn ready(&self) -> bool {
@@ -123,7 +116,7 @@ impl Records for Syncer {
 
     fn services_at(&self, address: IpAddr) -> Option<Vec<(String, String)>> {
         let found = self.directory.services.get(&address);
-        (!found.is_empty() || self.knows_all_services())
+        (!found.is_empty() || self.unlisted_copies().is_empty())
             .then(|| found.iter().map(|(namespace, name)| (namespace.to_string(), name.to_string())).collect())
     }
 }

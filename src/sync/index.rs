@@ -3,9 +3,11 @@
 use super::Syncer;
 use crate::api::{Kind, Object, Resource};
 use crate::engine::{Change, Key, Priority};
-use crate::translate::{marks, references};
+use crate::translate::references::{self, Reference};
+use crate::translate::{ingress, marks};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -135,8 +137,15 @@ pub fn addresses_changed(syncer: &Syncer, change: &Change<'_>) {
     }
 }
 
+/// What an original needs in the super cluster. A refused Ingress needs nothing there, least of all its private key.
+pub fn references_of(syncer: &Syncer, kind: Kind, original: &Value) -> Vec<Reference> {
+    let is_refused = kind == Kind::INGRESS && ingress::wish(&syncer.rules, original).is_err();
+    if is_refused { Vec::new() } else { references::of(kind, original) }
+}
+
 pub fn references_changed(syncer: &Syncer, referrer: &Key, object: Option<&Object>) {
-    let named = object.and_then(|object| object.value().ok()).map(|object| references::of(referrer.kind, &object));
+    let named =
+        object.and_then(|object| object.value().ok()).map(|object| references_of(syncer, referrer.kind, &object));
     let new: Vec<Key> =
         named.into_iter().flatten().map(|reference| referrer.sibling(reference.kind, reference.name)).collect();
     let old = match new.is_empty() {

@@ -118,6 +118,7 @@ pub struct Syncer {
     nodes: node::Memory,
     order: order::Order,
     pods: pod::Memory,
+    released: service::Released,
     reports: report::Unsent,
     tokens: token::Memory,
 }
@@ -139,6 +140,7 @@ impl Syncer {
             nodes: node::Memory::default(),
             order: order::Order::default(),
             pods: pod::Memory::default(),
+            released: service::Released::default(),
             reports: report::Unsent::default(),
             tokens: token::Memory::default(),
             vitals: Vitals::default(),

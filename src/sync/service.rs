@@ -3,15 +3,44 @@
 use super::job::{Haste, Job, Part, Slot};
 use super::order::Verdict;
 use super::pair::Pair;
-use super::{Result, Syncer, error, leftovers};
-use crate::api::Kind;
-use crate::engine::Key;
+use super::{Error, Result, Syncer, error, leftovers};
+use crate::api::{Kind, Object};
+use crate::engine::{Change, Key};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, put};
 use crate::translate::service::{self, Request};
 use crate::translate::{Wish, marks};
+use parking_lot::Mutex;
 use serde_json::Value;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 use tokio::time::Instant;
+
+/// How long an address may take to become free: its copy has to go, and the API server announces that first.
+const RELEASE_TIME: Duration = Duration::from_secs(5);
+
+/// The ClusterIPs and node ports that this tenant's Services have just let go.
+#[derive(Default)]
+pub struct Released(Mutex<HashMap<String, Instant>>);
+
+impl Released {
+    /// Takes in a change to an original or a copy.
+    pub fn note(&self, change: &Change<'_>) {
+        let Some(old) = change.old else { return };
+        let addresses = |service: &Arc<Object>| service::working_addresses(&service.value().unwrap_or_default());
+        let kept = change.new.filter(|new| new.uid == old.uid).map(addresses).unwrap_or_default();
+        let mut released = self.0.lock();
+        released.retain(|_, at| at.elapsed() < RELEASE_TIME);
+        released.extend(addresses(old).difference(&kept).map(|address| (address.clone(), Instant::now())));
+    }
+
+    fn has_any_of(&self, original: &Value) -> bool {
+        let released = self.0.lock();
+        let is_fresh = |address| released.get(address).is_some_and(|at| at.elapsed() < RELEASE_TIME);
+        service::working_addresses(original).iter().any(is_fresh)
+    }
+}
 
 /// The Service of the tenant's API server.
 pub fn api_key() -> Key {
@@ -48,12 +77,12 @@ pub async fn reconcile(job: &Job) -> Result {
 async fn sync(job: &Job) -> Result {
     let pair = if is_api(&job.key) { api_pair(job).await? } else { job.pair(true).await? };
     let Some(mut pair) = pair else { return Ok(()) };
+    let wish = service::wish(&job.rules, &pair.value);
     if let Some(copy) = &pair.copy
-        && service::needs_new_copy(&pair.value, &copy.object.value()?)
+        && service::needs_new_copy(&pair.value, &wish.copy, &copy.object.value()?)
     {
         return job.withdraw(&pair).await;
     }
-    let wish = service::wish(&job.rules, &pair.value);
     job.report_removed(&pair.original, &wish).await;
     let sent = job.reported(&pair.original, send(job, &pair, &wish).await).await;
     let recorded = match &sent {
@@ -88,6 +117,11 @@ async fn send(job: &Job, pair: &Pair, wish: &Wish) -> Result<Value> {
     loop {
         let result = job.send_quietly(pair, &wish.copy, |body| request.apply(&body, &pair.value)).await;
         let answer = result.as_ref().err().and_then(|error| error.api()?.answer());
+        if answer.is_some_and(|answer| answer.message.contains("already allocated"))
+            && job.released.has_any_of(&pair.value)
+        {
+            return Err(Error::Behind("the super cluster's allocator"));
+        }
         match answer.and_then(|answer| request.after(&answer.message, &pair.value)) {
             Some(less) if less.asks_for_ip() || !must_keep_ip => request = less,
             _ => return result,

@@ -90,6 +90,9 @@ impl Observer for Router {
     fn changed(&self, change: &Change<'_>) {
         let Some(syncer) = self.syncer.upgrade() else { return };
         let priority = if change.initial { Priority::Background } else { Priority::Fresh };
+        if self.kind == Kind::SERVICE {
+            syncer.released.note(change);
+        }
         match &self.place {
             Place::Tenant => {
                 syncer.original_changed(self.kind, change);

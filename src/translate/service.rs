@@ -1,6 +1,7 @@
 //! Services. A copy asks for the tenant's addresses, and takes others where it must.
 
 use super::json::{at, each_mut, is_blank, items, put, take, text};
+use super::sent::Sent;
 use super::{Rules, Wish, marks, sent};
 use crate::api::Kind;
 use serde_json::Value;
@@ -18,6 +19,10 @@ pub fn wish(rules: &Rules, original: &Value) -> Wish {
     let spec = at(&mut copy, "spec");
     if !items(&take(spec, "externalIPs")).is_empty() {
         removed.push("spec.externalIPs has no effect: it would capture other tenants' traffic".into());
+        // They were all that made the Service external, and no other may have this field.
+        if spec["type"] == "ClusterIP" {
+            take(spec, "externalTrafficPolicy");
+        }
     }
     let headless = is_headless(original);
     for field in ["clusterIP", "clusterIPs", "ipFamilies", "healthCheckNodePort"] {
@@ -46,9 +51,15 @@ pub fn working_ip(original: &Value) -> Option<&str> {
     cluster_ip(original).map(|own| original["metadata"]["annotations"][CLUSTER_IP].as_str().unwrap_or(own))
 }
 
-/// Whether only a new copy can match the original, as no update turns a ClusterIP on or off.
-pub fn needs_new_copy(original: &Value, copy: &Value) -> bool {
-    is_headless(original) && cluster_ip(copy).is_some() || is_headless(copy) && cluster_ip(original).is_some()
+/// Whether only a new copy can match the original, which got there through changes of type that the syncer
+/// did not see. No single update turns a ClusterIP on or off, or gives a load balancer another class.
+pub fn needs_new_copy(original: &Value, wish: &Value, copy: &Value) -> bool {
+    let balances = |service: &Value| service["spec"]["type"] == "LoadBalancer";
+    // As sent, since a webhook may have chosen the copy's.
+    let class = |service| Sent::of(service).parts.remove("/spec/loadBalancerClass");
+    is_headless(original) && cluster_ip(copy).is_some()
+        || is_headless(copy) && cluster_ip(original).is_some()
+        || balances(original) && balances(copy) && class(wish) != class(copy)
 }
 
 /// Whether Kubernetes' controllers keep this Service's endpoints.
@@ -60,6 +71,14 @@ pub fn selects_pods(service: &Value) -> bool {
 fn working_port(original: &Value, own: u64) -> u64 {
     let mut pairs = text(&original["metadata"]["annotations"][NODE_PORTS]).split(',');
     pairs.find_map(|pair| pair.strip_prefix(&format!("{own}="))?.parse().ok()).unwrap_or(own)
+}
+
+/// The ClusterIP and node ports that a copy holds, or that an original's copy should.
+pub fn working_addresses(service: &Value) -> BTreeSet<String> {
+    let spec = &service["spec"];
+    let ports = items(&spec["ports"]).iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
+    let ports = ports.filter_map(Value::as_u64).map(|own| working_port(service, own).to_string());
+    ports.chain(working_ip(service).map(str::to_owned)).collect()
 }
 
 /// Which addresses a write asks for: those that worked before, else the tenant's own, less the refused ones.
@@ -156,6 +175,17 @@ mod tests {
         let request = Request::default().after("spec.ports[2].nodePort: Invalid value", &original).unwrap();
         let body = request.apply(&wish(&Rules::example(), &original).copy, &original);
         assert_eq!(body["spec"]["ports"], json!([{"nodePort": 31000}, {"nodePort": 3000}, {}]));
+    }
+
+    #[test]
+    fn only_the_tenants_change_of_class_replaces_a_load_balancer() {
+        let balancer = |class: Value| json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": class}});
+        let wished = |original: &Value| wish(&Rules::example(), original).copy;
+        let (first, second) = (balancer("a".into()), balancer("b".into()));
+        let mut copy = wished(&first);
+        copy["spec"]["loadBalancerClass"] = "the webhook's".into();
+        assert!(!needs_new_copy(&first, &wished(&first), &copy));
+        assert!(needs_new_copy(&second, &wished(&second), &copy));
     }
 
     #[test]

@@ -132,7 +132,7 @@ impl Zone {
             let target = match self.find(&name) {
                 Node::Loading => return Outcome::Answer(Answer::error(ResponseCode::ServFail)),
                 Node::Missing if aliases.is_empty() => return Outcome::Answer(self.nothing(ResponseCode::NXDomain)),
-                Node::Alias(target) if !matches!(kind, RecordType::CNAME | RecordType::SRV) => target,
+                Node::Alias(target) if matches!(kind, RecordType::A | RecordType::AAAA | RecordType::TXT) => target,
                 node => {
                     let mut answer = self.describe(&name, node, kind);
                     if answer.answers.is_empty() {
@@ -217,7 +217,6 @@ impl Zone {
                 TXT::try_from(SPECIFICATION_VERSION.to_owned()).map(RData::TXT).map(one).unwrap_or_default()
             }
             (Node::Alias(target), RecordType::CNAME) => one(RData::CNAME(CNAME(target))),
-            (Node::Alias(target), RecordType::SRV) => one(RData::SRV(SRV::new(0, 100, 0, target))),
             (Node::Hosts(hosts), RecordType::A | RecordType::AAAA) => {
                 let family = hosts.iter().map(|host| host.address).filter(|ip| ip.is_ipv4() == (kind == RecordType::A));
                 Answer::found(BTreeSet::from_iter(family).into_iter().map(|ip| record(name, ip.into())).collect())
