@@ -10,6 +10,7 @@ mod helm;
 mod kubeconfig;
 mod kubelet;
 mod namespaces;
+mod network;
 mod operations;
 mod order;
 mod pods;
