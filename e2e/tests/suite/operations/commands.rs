@@ -1,4 +1,4 @@
-//! `check`, `status`, `explain` and completions.
+//! `check`, `status`, `explain`, completions, and the guards of `adopt` and `cleanup`.
 
 use e2e::command::Command;
 use e2e::prelude::*;
@@ -83,6 +83,22 @@ async fn check_changes_nothing_and_fails_only_for_what_stops_the_syncer() {
         let is_it = |finding: &Value| finding["level"] == "failure" && text(&finding["message"]).contains(complaint);
         assert!(output.code == Some(1) && items(&report["findings"]).iter().any(is_it), "{complaint}: {output:?}");
     }
+}
+
+#[tokio::test]
+async fn adopt_and_cleanup_leave_a_live_tenant_alone_when_given_another_name() {
+    let rig = Rig::shared().await;
+    let ns = rig.namespace("mixed-up").await;
+    ns.super_.wait_exists(CONFIG_MAP, "syncer.internal.api").await;
+    let (tenant, super_) = (rig.tenant.for_another_syncer().await, rig.super_.for_another_syncer().await);
+    let audits = [tenant.audit(), super_.audit()];
+    let mixed_up = Rig::new(&unique("retired"), tenant, super_);
+
+    let adopt = mixed_up.syncer().command(&["adopt", "--yes"]).output().await;
+    assert!(adopt.code == Some(1) && adopt.stderr.contains("under another name"), "{adopt:?}");
+    let cleanup = mixed_up.syncer().command(&["cleanup", "--yes", "--delete-claims"]).run().await;
+    assert_has(&cleanup, &["leads to another cluster", "has nothing of tenant"]);
+    assert!(audits.iter().all(|audit| audit.writes().is_empty() && !audit.requests().is_empty()));
 }
 
 #[tokio::test]
