@@ -22,8 +22,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 #[derive(Default)]
 pub struct Memory {
     notes: Mutex<HashMap<Key, Notes>>,
-    /// The tenant's pods as of this resource version may have had a copy from another process.
-    term_start: AtomicU64,
+    /// The tenant's pods as of this resource version may have had a copy, from this process or another.
+    known_until: AtomicU64,
     /// The paths in a status that this tenant's API server does not know.
     unknown_to_tenant: Mutex<BTreeSet<String>>,
 }
@@ -44,7 +44,12 @@ impl Memory {
     pub async fn begin_term(&self, tenant: &Cluster) {
         let page = tenant.page(Kind::POD, "", &[("limit", "1")]).await;
         let version = page.ok().and_then(|page| page.metadata.resource_version.parse().ok());
-        self.term_start.store(version.unwrap_or(u64::MAX), Ordering::Relaxed);
+        self.known_until.store(version.unwrap_or(u64::MAX), Ordering::Relaxed);
+    }
+
+    /// Takes note of a pod that has entered the cache. After a stale list, the watch shows a pod's creation again.
+    fn is_first_sight(&self, version: u64) -> bool {
+        self.known_until.fetch_max(version, Ordering::Relaxed) < version
     }
 
     pub fn end_term(&self) {
@@ -67,8 +72,7 @@ pub fn original_changed(syncer: &Syncer, key: &Key, change: &Change<'_>) {
     if old == new || !syncer.queue.is_open() {
         return;
     }
-    let newborn =
-        change.watched && change.new.is_some_and(|pod| pod.version > syncer.pods.term_start.load(Ordering::Relaxed));
+    let newborn = change.new.is_some_and(|pod| syncer.pods.is_first_sight(pod.version)) && change.watched;
     syncer.pods.with_notes(key, |notes| *notes = Notes { newborn, ..Notes::default() });
     if let Some(uid) = old {
         syncer.queue.add(token::key(&key.namespace, &key.name, uid), Priority::Background);
@@ -138,5 +142,19 @@ pub async fn reconcile(job: &Job) -> Result {
         Step::Lost => end::report_lost(job, &pod).await,
         Step::Misplaced => end::delete_misplaced(job, &pod, &live).await,
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_creation_that_the_watch_repeats_is_not_a_birth() {
+        let memory = Memory { known_until: AtomicU64::new(5), ..Memory::default() };
+        assert_eq!(
+            [4, 7, 9, 7, 9, 10].map(|version| memory.is_first_sight(version)),
+            [false, true, true, false, false, true]
+        );
     }
 }
