@@ -31,19 +31,33 @@ impl Job {
     }
 
     pub async fn report_on(&self, kind: Kind, subject: &Object, reason: Reason, message: &str) {
+        let Some((key, event)) = self.news(kind, subject, reason, message) else { return };
+        if self.create_event(&key, &event).await.is_err() && self.reports.0.lock().len() < MOST_UNSENT {
+            self.reports.0.lock().insert(key.clone(), event);
+            self.queue.add(key, Priority::Background);
+        }
+    }
+
+    /// As [`Self::report`], for a step that must wait until it is on record: a crash loses an unsent Event.
+    pub async fn report_first(&self, subject: &Object, reason: Reason, message: &str) -> Result {
+        match self.news(self.key.kind, subject, reason, message) {
+            Some((key, event)) => self.create_event(&key, &event).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The Event, unless it has been written or waits to be.
+    fn news(&self, kind: Kind, subject: &Object, reason: Reason, message: &str) -> Option<(Key, Value)> {
         self.vitals.reported(&self.key, kind, reason);
         let event = event::report(&self.rules.tenant, kind, subject, reason, message, Timestamp::now());
         let key = Key::new(Kind::EVENT, text(&event["metadata"]["namespace"]), text(&event["metadata"]["name"]));
         if self.originals(Kind::EVENT).peek(&key.namespace, &key.name).is_some()
             || self.reports.0.lock().contains_key(&key)
         {
-            return;
+            return None;
         }
         tracing::info!(object = %self.key, ?reason, detail = ?message, "reported to the tenant");
-        if self.create_event(&key, &event).await.is_err() && self.reports.0.lock().len() < MOST_UNSENT {
-            self.reports.0.lock().insert(key.clone(), event);
-            self.queue.add(key, Priority::Background);
-        }
+        Some((key, event))
     }
 
     /// Passes on the result of a write to the super cluster, after telling the tenant of a refusal.

@@ -162,13 +162,13 @@ impl<'a> Gate<'a> {
             }
             (false, Some((true, cause))) => {
                 let message = format!("The pod goes ahead of {named}, which the super cluster refused: {cause}");
-                self.job.report(&self.pod.object, Reason::DependencyRefused, &message).await;
+                self.job.report_first(&self.pod.object, Reason::DependencyRefused, &message).await?;
                 return Ok(true);
             }
             (false, _) if self.is_overdue() => {
                 let message =
                     format!("The pod goes ahead of {named}, whose current version could not be copied in time");
-                self.job.report(&self.pod.object, Reason::DependencyTimeout, &message).await;
+                self.job.report_first(&self.pod.object, Reason::DependencyTimeout, &message).await?;
                 return Ok(true);
             }
             (false, failure) => {
