@@ -52,6 +52,8 @@ pub fn render(tenant: Option<&TenantName>, requests: &Requests, syncer: Option<&
     registry.register("sync_lag_seconds", "From seeing a change to having acted on it", vitals.lag.clone());
     registry.register("sync_failures", "Attempts at an object that will be repeated", vitals.failures.clone());
     registry.register("queue_depth", "Objects that wait for a worker", gauge(depth as i64));
+    let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+    registry.register("tasks", "Asynchronous tasks that are alive", gauge(tasks as i64));
     registry.register("requests", "Requests to the API servers, with code 0 if unanswered", requests.clone());
     registry.register("pods_waiting", "Pods that have no copy yet", gauges("reason", waiting));
     registry.register("refused_objects", "Objects whose copy is refused", gauges("kind", vitals.refused()));
