@@ -120,7 +120,6 @@ pub struct Syncer {
     pods: pod::Memory,
     released: service::Released,
     reports: report::Unsent,
-    tokens: token::Memory,
 }
 
 impl Syncer {
@@ -142,7 +141,6 @@ impl Syncer {
             pods: pod::Memory::default(),
             released: service::Released::default(),
             reports: report::Unsent::default(),
-            tokens: token::Memory::default(),
             vitals: Vitals::default(),
             rules,
             settings,

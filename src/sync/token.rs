@@ -2,43 +2,24 @@
 
 use super::job::{Haste, Job};
 use super::order::Verdict;
-use super::{Error, Result, Syncer, content};
+use super::{Error, Result, content};
 use crate::api::{Kind, Object, Resource, Write};
-use crate::engine::{Cache, Change, Key, Priority, Queue};
+use crate::engine::{Cache, Key, Priority, Queue};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, text};
 use crate::translate::pod::status::is_finished;
 use crate::translate::token::{self, Minted, Request, Schedule};
 use crate::translate::{marks, names};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::Value;
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
 pub const TOKENS: Kind = Kind(&Resource { group: "syncer.internal", version: "", plural: "tokens", name: "Tokens" });
 
-/// The Secrets in which somebody else has changed a token.
-#[derive(Default)]
-pub struct Memory(Mutex<HashSet<Key>>);
-
 pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
     Key::new(TOKENS, namespace.clone(), format!("{pod_name}/{pod_uid}"))
-}
-
-/// Each of the syncer's own writes changes the schedule too, so other data on the same schedule is not its own.
-pub fn secret_changed(syncer: &Syncer, namespace: &Arc<str>, change: &Change<'_>) {
-    let (Some(old), Some(new)) = (change.old, change.new) else { return };
-    if let Some(pod) = token::owner(&syncer.rules.tenant, new).filter(|_| syncer.queue.is_open())
-        && let (Ok(old), Ok(new)) = (old.value(), new.value())
-        && token::schedule(&old)
-            .iter()
-            .any(|(key, times)| token::schedule(&new).get(key) == Some(times) && old["data"][key] != new["data"][key])
-    {
-        syncer.tokens.0.lock().insert(key(namespace, &pod.name, &pod.uid));
-    }
 }
 
 pub async fn reconcile(job: &Job) -> Result {
@@ -55,7 +36,6 @@ pub async fn reconcile(job: &Job) -> Result {
         return if pod.is_some() { Err(Error::Behind("a Secret in the place of the pod's tokens")) } else { Ok(()) };
     }
     let Some(pod) = pod else {
-        job.tokens.0.lock().remove(&job.key);
         return match (cache, secret) {
             (Some(cache), Some(secret)) => delete(job, &cache, &secret, pod_name, uid).await,
             _ => Ok(()),
@@ -103,8 +83,7 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
 
 /// Makes the tokens that are missing or due, and sets the time for the next.
 async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, secret: Option<&Object>) -> Result {
-    let spoilt = job.tokens.0.lock().contains(&job.key);
-    let stored = secret.filter(|_| !spoilt).map(Object::value).transpose()?;
+    let stored = secret.map(Object::value).transpose()?;
     let schedule = stored.as_ref().map(token::schedule).unwrap_or_default();
     let due = due(token::requests(spec), &schedule, Timestamp::now());
     if due.is_empty() {
@@ -138,7 +117,6 @@ async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, secret: Option<
             job.report_on(Kind::POD, pod, Reason::CopyRefused, &message).await;
         }
         set_timer(&job.queue, &job.key, &token::schedule(&written?.value()?), Timestamp::now());
-        job.tokens.0.lock().remove(&job.key);
     }
     outcome
 }
@@ -179,6 +157,7 @@ fn set_timer(queue: &Queue, key: &Key, schedule: &Schedule, now: Timestamp) {
 mod tests {
     use super::*;
     use crate::engine::{Outcome, work};
+    use parking_lot::Mutex;
     use serde_json::json;
     use tokio_util::sync::CancellationToken;
 

@@ -200,8 +200,6 @@ impl Syncer {
         } else if kind == Kind::SERVICE || kind == Kind::ENDPOINT_SLICE {
             self.directory.changed(kind, namespace, change);
             leftovers::copy_changed(self, kind, namespace, change);
-        } else if kind == Kind::SECRET {
-            token::secret_changed(self, namespace, change);
         } else if kind == Kind::CONFIG_MAP && *change.object.name == *names::API_VARIABLES && change.old.is_some() {
             namespace::recheck(self, namespace);
         } else if kind == Kind::CLAIM && change.new.is_none() {

@@ -46,8 +46,13 @@ pub fn slimmer(kind: Kind) -> fn(&mut Value) {
 
 fn digest(value: &mut Value) {
     if !text(value).is_empty() {
-        *value = hash(text(value).as_bytes(), 16).into();
+        *value = digest_of(text(value)).into();
     }
+}
+
+/// What the caches hold in place of a value.
+pub fn digest_of(value: &str) -> String {
+    hash(value.as_bytes(), 16)
 }
 
 fn forget_last_applied(secret: &mut Value) {

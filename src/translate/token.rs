@@ -1,6 +1,7 @@
 //! A pod's projected tokens: what to ask the tenant for, the Secret that holds them, and when to renew.
 
-use super::json::{at, each, each_mut, object, put, take, text};
+use super::content::digest_of;
+use super::json::{at, each, each_mut, hash, object, put, take, text};
 use super::marks::{self, Marks, Origin};
 use super::names::{TenantName, token_secret, token_secret_uid};
 use crate::api::{Kind, Object};
@@ -30,6 +31,9 @@ pub struct Request {
 pub struct Times {
     pub renew: i64,
     pub expires: i64,
+    /// Tells, across restarts too, whether somebody else has changed the token. See [`checksum`].
+    #[serde(default)]
+    check: u32,
 }
 
 /// The times of each token, by its key in the Secret.
@@ -107,7 +111,8 @@ impl Minted {
         // Both ends by the server's clock, which need not agree with ours.
         let life = expires.duration_since(text(&answer["metadata"]["creationTimestamp"]).parse().unwrap_or(now));
         let [renew, expires] = [time_in_use(life), life].map(|span| now.as_second() + span.as_secs());
-        Some(Self { key: key.into(), token: token.into(), times: Times { renew, expires } })
+        let check = checksum(&digest_of(&BASE64_STANDARD.encode(token)), expires);
+        Some(Self { key: key.into(), token: token.into(), times: Times { renew, expires, check } })
     }
 }
 
@@ -115,8 +120,17 @@ impl Minted {
 pub fn schedule(secret: &Value) -> Schedule {
     let mut schedule: Schedule =
         serde_json::from_str(text(&secret["metadata"]["annotations"][SCHEDULE])).unwrap_or_default();
-    schedule.retain(|key, _| !text(&secret["data"][key]).is_empty());
+    schedule.retain(|key, times| {
+        let held = text(&secret["data"][key]);
+        // The caches hold a digest in place of the token.
+        [held, &digest_of(held)].iter().any(|digest| checksum(digest, times.expires) == times.check)
+    });
     schedule
+}
+
+/// Salted, and far too short to say anything about a token.
+fn checksum(digest: &str, expires: i64) -> u32 {
+    u32::from_str_radix(&hash(format!("{expires} {digest}").as_bytes(), 4), 16).unwrap_or_default()
 }
 
 /// When the first token in a Secret expires, in seconds since the epoch. Reads only the metadata.
@@ -161,8 +175,21 @@ mod tests {
         let answer = json!({"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}, "status": status});
         let minted = Minted::from_answer("token-0", &answer, Timestamp::from_second(1000).unwrap()).unwrap();
         let secret = secret(&"acme".parse().unwrap(), "p", "u", Schedule::new(), &[minted]);
-        assert_eq!(secret["metadata"]["annotations"][SCHEDULE], r#"{"token-0":{"expires":1600,"renew":1300}}"#);
-        assert_eq!(schedule(&secret)["token-0"], Times { renew: 1300, expires: 1600 });
+        let Times { renew, expires, check } = schedule(&secret)["token-0"];
+        assert_eq!((renew, expires), (1300, 1600));
+        let stored = format!(r#"{{"token-0":{{"check":{check},"expires":1600,"renew":1300}}}}"#);
+        assert_eq!(secret["metadata"]["annotations"][SCHEDULE], stored);
+    }
+
+    #[test]
+    fn a_token_that_somebody_has_changed_is_off_the_schedule() {
+        let answer = json!({"status": {"token": "t", "expirationTimestamp": "2020-01-01T00:10:00Z"}});
+        let minted = ["a", "b"].map(|key| Minted::from_answer(key, &answer, Timestamp::UNIX_EPOCH).unwrap());
+        let mut secret = secret(&"acme".parse().unwrap(), "p", "u", Schedule::new(), &minted);
+        secret["data"]["b"] = BASE64_STANDARD.encode("other").into();
+        assert_eq!(Vec::from_iter(schedule(&secret).keys()), ["a"]);
+        crate::translate::content::slim_secret(&mut secret);
+        assert_eq!(Vec::from_iter(schedule(&secret).keys()), ["a"]);
     }
 
     #[test]
