@@ -5,6 +5,7 @@
 
 pub mod audit;
 pub mod backend;
+pub mod chaos;
 pub mod client;
 pub mod cluster;
 pub mod command;

@@ -122,6 +122,8 @@ impl Reader {
             Some("MODIFIED") => Some(Action::Modified),
             Some("DELETED") => Some(Action::Deleted),
             Some("BOOKMARK") => None,
+            // The server ends the response after an error, and nothing is lost unless it has forgotten the version.
+            Some("ERROR") if object["code"] != 410 => return Ok(()),
             _ => return Err(object.to_string()),
         };
         self.version = resource_version(&object);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::ApiRequest;
@@ -25,15 +26,35 @@ pub enum Fault {
     DelayEvents(Duration),
     /// Delivers a watch's events when the fault is lifted.
     HoldEvents,
+    /// Ends a watch in place of its next event.
+    CutWatch,
+    /// Answers a watch as a server does that has forgotten its resource version: with a 410 in the stream.
+    Expire,
+    /// Answers a list as of this revision.
+    StaleList(u64),
+    /// The request's connection carries nothing more, in either direction, and stays open.
+    Silence,
 }
 
 impl Fault {
     fn acts_on_events(self) -> bool {
-        matches!(self, Self::DelayEvents(_) | Self::HoldEvents)
+        matches!(self, Self::DelayEvents(_) | Self::HoldEvents | Self::CutWatch)
     }
 }
 
 type Matcher = Box<dyn Fn(&ApiRequest) -> bool + Send + Sync>;
+
+/// A write that reached the server, whatever the client heard of it.
+pub struct Exchange {
+    /// What it asked for.
+    pub request: ApiRequest,
+    /// Its body, or null.
+    pub body: Value,
+    /// The server's status, or 0 if it gave none.
+    pub code: u16,
+}
+
+pub(super) type Observer = Arc<dyn Fn(Exchange) + Send + Sync>;
 
 pub(super) struct Rule {
     pub fault: Fault,
@@ -52,6 +73,7 @@ impl Rule {
 pub(super) struct Faults {
     rules: Mutex<Vec<Arc<Rule>>>,
     requests: Mutex<Vec<ApiRequest>>,
+    pub observer: Mutex<Option<Observer>>,
 }
 
 impl Faults {

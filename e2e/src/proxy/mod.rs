@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use self::fault::Faults;
-pub use self::fault::{Fault, Injection};
+pub use self::fault::{Exchange, Fault, Injection};
 use self::relay::Relay;
 pub use self::request::ApiRequest;
 use crate::kubeconfig::{Kubeconfig, crypto};
@@ -76,6 +76,11 @@ impl Proxy {
     /// Applies a fault to matching requests until the result is dropped. Faults on events also hit open watches.
     pub fn inject(&self, fault: Fault, matches: impl Fn(&ApiRequest) -> bool + Send + Sync + 'static) -> Injection {
         self.faults.add(fault, Box::new(matches))
+    }
+
+    /// Tells `observer`, and no earlier one, of each write that is passed on, once the server has answered.
+    pub fn observe(&self, observer: impl Fn(Exchange) + Send + Sync + 'static) {
+        *self.faults.observer.lock() = Some(Arc::new(observer));
     }
 
     /// Every request that has arrived, in order.

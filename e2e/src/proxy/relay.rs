@@ -1,6 +1,7 @@
 //! Relays one connection, over one upstream connection of its own, so that either's end is the other's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
@@ -14,20 +15,23 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use serde_json::json;
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::fault::Faults;
-use super::{ApiRequest, Fault};
+use super::{ApiRequest, Exchange, Fault};
 use crate::kubeconfig::Kubeconfig;
-use crate::runtime::Task;
+use crate::runtime::{self, Task};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
 /// What a stock API server allows on a connection.
 const MAX_STREAMS: u32 = 100;
+/// How long a silent connection stays open: longer than any test waits for its client to notice.
+const SILENCE: Duration = Duration::from_secs(180);
 
 pub struct Relay {
     acceptor: TlsAcceptor,
@@ -50,20 +54,27 @@ impl Relay {
         let server = self.connector.connect(ServerName::from(server.peer_addr()?.ip()), server).await?;
         let (sender, upstream) = handshake(TokioExecutor::new(), TokioIo::new(server)).await?;
         let client = TokioIo::new(self.acceptor.accept(client).await?);
-        let service = service_fn(move |request| self.clone().forward(sender.clone(), request));
+        let silence = Arc::new(Notify::new());
+        let service = service_fn(|request| self.clone().forward(sender.clone(), silence.clone(), request));
         let mut builder = Builder::new(TokioExecutor::new());
+        let mut downstream =
+            std::pin::pin!(builder.max_concurrent_streams(MAX_STREAMS).serve_connection(client, service));
         tokio::select! {
-            outcome = builder.max_concurrent_streams(MAX_STREAMS).serve_connection(client, service) => Ok(outcome?),
-            outcome = upstream => Ok(outcome?),
+            outcome = &mut downstream => outcome?,
+            outcome = upstream => outcome?,
+            // A connection that is not polled reads and writes nothing, not even the answer to a ping.
+            () = silence.notified() => sleep(SILENCE).await,
         }
+        Ok(())
     }
 
     async fn forward(
         self: Arc<Self>,
         mut sender: SendRequest<Full<Bytes>>,
+        silence: Arc<Notify>,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Error> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let meaning = ApiRequest::parse(&head.method, &head.uri);
         let body = body.collect().await?.to_bytes();
         let rule = self.faults.on_request(&meaning);
@@ -72,10 +83,34 @@ impl Relay {
                 Fault::Refuse(code) => return refusal(code),
                 Fault::Delay(delay) => sleep(delay).await,
                 Fault::Hold => rule.lifted().await,
-                Fault::LoseReply | Fault::DelayEvents(_) | Fault::HoldEvents => {}
+                Fault::Expire => return Ok(Response::new(whole(expiry()))),
+                Fault::StaleList(revision) => {
+                    head.uri = format!("{}&resourceVersion={revision}&resourceVersionMatch=Exact", head.uri).parse()?;
+                }
+                Fault::Silence => {
+                    silence.notify_one();
+                    sleep(SILENCE).await;
+                    return Err("the connection is silent".into());
+                }
+                Fault::LoseReply | Fault::DelayEvents(_) | Fault::HoldEvents | Fault::CutWatch => {}
             }
         }
-        let response = sender.send_request(Request::from_parts(head, Full::new(body))).await?;
+        let response = sender.send_request(Request::from_parts(head, Full::new(body.clone())));
+        let observer = self.faults.observer.lock().clone().filter(|_| meaning.is_write());
+        let response = match observer {
+            None => response.await?,
+            // In a task of its own, which outlives a client that is killed meanwhile.
+            Some(observer) => {
+                let (request, body) = (meaning.clone(), serde_json::from_slice(&body).unwrap_or_default());
+                let observed = runtime::spawn(async move {
+                    let response = response.await;
+                    let code = response.as_ref().map_or(0, |response| response.status().as_u16());
+                    observer(Exchange { request, body, code });
+                    response
+                });
+                observed.await??
+            }
+        };
         if rule.is_some_and(|rule| rule.fault == Fault::LoseReply) {
             return Err("the reply is lost".into());
         }
@@ -99,7 +134,8 @@ impl Relay {
                 match rule.fault {
                     Fault::DelayEvents(delay) => sleep_until(arrived + delay).await,
                     Fault::HoldEvents => rule.lifted().await,
-                    Fault::Refuse(_) | Fault::Delay(_) | Fault::Hold | Fault::LoseReply => {}
+                    Fault::CutWatch => return None,
+                    _ => {}
                 }
             }
             Some((frame, (receiver, reader)))
@@ -118,5 +154,17 @@ fn refusal(code: u16) -> Result<Response<Body>, Error> {
     if code == 429 {
         response = response.header("retry-after", "1");
     }
-    Ok(response.body(Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync())?)
+    Ok(response.body(whole(status.to_string()))?)
+}
+
+fn expiry() -> String {
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
+        "code": 410, "reason": "Expired", "message": "too old resource version",
+    });
+    format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n")
+}
+
+fn whole(text: String) -> Body {
+    Full::from(text).map_err(|never| match never {}).boxed_unsync()
 }

@@ -3,6 +3,7 @@
 mod any_kind;
 mod bad_input;
 mod budgets;
+mod chaos;
 mod content;
 mod deploy;
 mod harness;

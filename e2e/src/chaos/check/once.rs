@@ -1,0 +1,50 @@
+//! Invariant 3: a started pod is not copied again, and no Secret's or ConfigMap's copy goes back.
+
+use serde_json::Value;
+
+use super::{Findings, Invariant};
+use crate::chaos::history::Side;
+use crate::chaos::history::{History, Step, VERSION, origin, value};
+use crate::kinds::{CONFIG_MAP, POD, SECRET};
+use crate::objects::{text, uid};
+
+pub fn check(history: &History, findings: &mut Findings) {
+    second_copies(history, findings);
+    older_versions(history, findings);
+}
+
+fn second_copies(history: &History, findings: &mut Findings) {
+    for (id, birth) in history.births(POD) {
+        let is_earlier = |step: &Step| step.position < birth.position && origin(&step.object) == origin(&birth.object);
+        if !history.steps(id).iter().any(is_earlier) {
+            continue;
+        }
+        findings.count("checked: second copies of pods");
+        let life = history.original_steps(id, &birth.object, history.horizon(birth));
+        // The suite's kubelet names each container after its pod, which tells this copy's start from another's.
+        let shows_another_start = |pod: &Value| {
+            let container = text(&pod["status"]["containerStatuses"][0]["containerID"]);
+            !pod["status"]["startTime"].is_null() && !container.ends_with(uid(&birth.object))
+        };
+        if life.last().is_some_and(|step| !step.gone && shows_another_start(&step.object)) {
+            findings.violate(Invariant::NoGoingBack, &[id], "a pod whose start is on record got a second copy");
+        }
+    }
+}
+
+fn older_versions(history: &History, findings: &mut Findings) {
+    let version = |step: &Step| value(step.state()?, VERSION)?.parse::<u64>().ok();
+    for (id, steps) in [SECRET, CONFIG_MAP].into_iter().flat_map(|kind| history.of_kind(Side::Super, kind)) {
+        let versions: Vec<(&Step, u64)> = steps.iter().filter_map(|step| Some((step, version(step)?))).collect();
+        for (&(_, before), &(step, after)) in versions.iter().zip(versions.iter().skip(1)) {
+            findings.count("checked: changes of copied content");
+            let originals = history.until(&history.original_id(id, &step.object), history.horizon(step));
+            let restored = |original: &Step| {
+                original.position.era > 0 && original.position.revision == 0 && version(original) == Some(after)
+            };
+            if after < before && !originals.iter().any(restored) {
+                findings.violate(Invariant::NoGoingBack, &[id], format!("it went from version {before} to {after}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! Each invariant holds on a sound history, and fails on a doctored one.
+
+use std::time::Duration;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::Invariant::{self, *};
+use super::{check, timeline};
+use crate::chaos::history::{Calm, History, Id, MEDDLED, Position, Side, Step, Write};
+use crate::kinds::*;
+use crate::objects::{TOKEN_DIRECTORY, merged, name, uid};
+
+/// Builds a history in which each step takes a second, and the tenant is sounded after each.
+struct Story {
+    history: History,
+    position: Position,
+}
+
+impl Story {
+    fn new() -> Self {
+        Self { history: History { tenant: "t".into(), ..History::default() }, position: Position::default() }
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_secs(self.position.revision)
+    }
+
+    fn step(&mut self, side: Side, kind: Kind, object: &Value, gone: bool) -> &mut Self {
+        self.position.revision += 1;
+        let (at, position) = (self.now(), Position { era: 0, ..self.position });
+        let position = if side == Side::Tenant { self.position } else { position };
+        let step = Step { position, at, gone, object: object.clone() };
+        self.history.objects.entry(id(side, kind, object)).or_default().push(step);
+        self.history.soundings.push((at, self.position));
+        self
+    }
+
+    fn tenant(&mut self, kind: Kind, object: &Value) -> &mut Self {
+        self.step(Side::Tenant, kind, object, false)
+    }
+
+    fn tenant_deletes(&mut self, kind: Kind, object: &Value) -> &mut Self {
+        self.step(Side::Tenant, kind, object, true)
+    }
+
+    fn super_(&mut self, kind: Kind, object: &Value) -> &mut Self {
+        self.step(Side::Super, kind, object, false)
+    }
+
+    fn copied(&mut self, kind: Kind, original: &Value) -> &mut Self {
+        self.tenant(kind, original).super_(kind, &copy(kind, original))
+    }
+
+    fn writes(&mut self, target: Id, verb: &'static str, precondition: Option<&str>) -> &mut Self {
+        self.position.revision += 1;
+        let (at, precondition) = (self.now(), precondition.map(str::to_owned));
+        let write = Write { target, subresource: String::new(), verb, precondition, grace: None, at, code: 200 };
+        self.history.writes.push(write);
+        self
+    }
+
+    fn syncer_deletes(&mut self, side: Side, kind: Kind, object: &Value) -> &mut Self {
+        self.writes(id(side, kind, object), "delete", Some(uid(object))).step(side, kind, object, true)
+    }
+
+    fn meddler_deletes(&mut self, kind: Kind, copy: &Value) -> &mut Self {
+        self.history.meddled.insert(uid(copy).into());
+        self.step(Side::Super, kind, copy, true)
+    }
+
+    /// The snapshot holds this state of an object, or lacks it.
+    fn restore(&mut self, kind: Kind, object: &Value, gone: bool) -> &mut Self {
+        self.position.era += 1;
+        self.step(Side::Tenant, kind, object, gone);
+        let steps = self.history.objects.get_mut(&id(Side::Tenant, kind, object)).unwrap();
+        steps.last_mut().unwrap().position.revision = 0;
+        self
+    }
+
+    fn calm(&mut self, seconds: u64) -> &mut Self {
+        let (from, quiet) = (self.now(), Duration::from_secs(2));
+        self.history.calms.push(Calm { from, until: from + Duration::from_secs(seconds), quiet });
+        self
+    }
+
+    fn wait(&mut self, seconds: u64) -> &mut Self {
+        self.position.revision += seconds;
+        self
+    }
+
+    #[track_caller]
+    fn breaks(&mut self, expected: &[Invariant]) {
+        let violations = check(&self.history).violations;
+        let broken: Vec<_> = violations.iter().map(|violation| violation.invariant).collect();
+        assert_eq!(broken, expected, "{violations:#?}");
+    }
+
+    #[track_caller]
+    fn is_sound(&mut self) {
+        self.breaks(&[]);
+    }
+}
+
+fn id(side: Side, kind: Kind, object: &Value) -> Id {
+    let namespace = if side == Side::Tenant { "n" } else { "t--n" };
+    Id::new(side, kind, if kind.namespaced { namespace } else { "" }, name(object))
+}
+
+fn object(name: &str, rest: Value) -> Value {
+    merged(json!({"metadata": {"name": name, "uid": format!("uid-{name}")}}), rest)
+}
+
+fn copy(kind: Kind, original: &Value) -> Value {
+    let annotations = json!({
+        "syncer.internal/kind": kind.name, "syncer.internal/name": name(original), "syncer.internal/uid": uid(original),
+    });
+    let metadata = json!({
+        "uid": format!("copy-{}", uid(original)), "labels": {"syncer.internal/tenant": "t"}, "annotations": annotations,
+    });
+    merged(original.clone(), json!({"metadata": metadata}))
+}
+
+fn with_uid(object: &Value, uid: &str) -> Value {
+    merged(object.clone(), json!({"metadata": {"uid": uid}}))
+}
+
+fn secret(version: &str) -> Value {
+    object("s", json!({"type": "Opaque", "data": {"version": BASE64_STANDARD.encode(version)}}))
+}
+
+fn pod(volume: Value) -> Value {
+    object("p", json!({"spec": {"volumes": [volume]}, "status": {"phase": "Pending"}}))
+}
+
+fn reader() -> Value {
+    pod(json!({"secret": {"secretName": "s"}}))
+}
+
+fn event(reason: &str, message: &str) -> Value {
+    object("e", json!({"involvedObject": {"uid": "uid-p"}, "reason": reason, "message": message}))
+}
+
+#[test]
+fn a_pod_before_its_projected_token_breaks_the_first() {
+    let projecting = |source| pod(json!({"projected": {"sources": [source]}}));
+    let original = projecting(json!({"serviceAccountToken": {}}));
+    let pod = copy(POD, &projecting(json!({"secret": {"name": "tokens", "items": [{"key": "k"}]}})));
+    let tokens = |pod_uid: &str| {
+        let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({"kubernetes.io": {"pod": {"uid": pod_uid}}}).to_string());
+        let data = json!({"k": BASE64_STANDARD.encode(format!("h.{claims}.s"))});
+        copy(SECRET, &object("tokens", json!({"type": "Opaque", "data": data})))
+    };
+    let (own, another) = (tokens("uid-p"), tokens("uid-q"));
+    Story::new().tenant(POD, &original).super_(SECRET, &own).super_(POD, &pod).is_sound();
+    Story::new().tenant(POD, &original).super_(POD, &pod).super_(SECRET, &own).breaks(&[TokensFirst]);
+    Story::new().tenant(POD, &original).super_(SECRET, &another).super_(POD, &pod).breaks(&[TokensFirst]);
+    Story::new().tenant(POD, &original).super_(SECRET, &own).meddler_deletes(SECRET, &own).super_(POD, &pod).is_sound();
+}
+
+#[test]
+fn no_event_excuses_a_pod_before_its_token_secret() {
+    let token = object("s", json!({"type": "kubernetes.io/service-account-token", "data": {"token": "dA=="}}));
+    let timeout = event("DependencyTimeout", "The pod goes ahead of Secret s, which is late");
+    Story::new().copied(SECRET, &token).copied(POD, &reader()).is_sound();
+    Story::new().tenant(SECRET, &token).tenant(EVENT, &timeout).copied(POD, &reader()).breaks(&[TokensFirst]);
+
+    let mounts = json!([{"volumeMounts": [{"name": "v", "mountPath": TOKEN_DIRECTORY}]}]);
+    let spec = json!({"spec": {"serviceAccountName": "a", "containers": mounts}});
+    let pod = merged(pod(json!({"name": "v", "secret": {"secretName": "s"}})), spec);
+    let account = object("a", json!({"secrets": [{"name": "s"}]}));
+    Story::new().copied(POD, &pod).is_sound();
+    Story::new().tenant(SERVICE_ACCOUNT, &account).copied(POD, &pod).breaks(&[TokensFirst]);
+}
+
+#[test]
+fn a_pod_before_its_secrets_change_or_deletion_breaks_the_second() {
+    let (old, new, pod) = (secret("1"), secret("2"), reader());
+    Story::new().copied(SECRET, &old).copied(SECRET, &new).copied(POD, &pod).is_sound();
+    Story::new().copied(SECRET, &old).tenant(POD, &pod).tenant(SECRET, &new).super_(POD, &copy(POD, &pod)).is_sound();
+    Story::new().copied(SECRET, &old).tenant(SECRET, &new).copied(POD, &pod).breaks(&[NoOvertaking]);
+    Story::new().copied(SECRET, &old).tenant_deletes(SECRET, &old).copied(POD, &pod).breaks(&[NoOvertaking]);
+    // A deletion that comes after the pod's copy does not make up for it.
+    Story::new().tenant(SECRET, &old).copied(POD, &pod).tenant_deletes(SECRET, &old).breaks(&[NoOvertaking]);
+}
+
+#[test]
+fn only_the_right_event_or_the_loss_of_the_right_version_excuses_overtaking() {
+    let (old, new, pod) = (secret("1"), secret("2"), reader());
+    let overtakes = |reason, message, expected: &[Invariant]| {
+        Story::new().tenant(SECRET, &old).copied(POD, &pod).tenant(EVENT, &event(reason, message)).breaks(expected);
+    };
+    overtakes("DependencyTimeout", "The pod goes ahead of Secret s, which is late", &[]);
+    overtakes("DependencyTimeout", "The pod goes ahead of Secret other, which is late", &[NoOvertaking]);
+    overtakes("WaitingForDependency", "The pod waits for Secret s, which is late", &[NoOvertaking]);
+
+    let spoilt = copy(SECRET, &secret(MEDDLED));
+    Story::new().copied(SECRET, &new).super_(SECRET, &spoilt).copied(POD, &pod).is_sound();
+    Story::new()
+        .copied(SECRET, &old)
+        .super_(SECRET, &spoilt)
+        .tenant(SECRET, &new)
+        .copied(POD, &pod)
+        .breaks(&[NoOvertaking]);
+}
+
+#[test]
+fn a_second_copy_of_a_started_pod_breaks_the_third() {
+    let pending = pod(json!({}));
+    let status = json!({"startTime": "then", "containerStatuses": [{"containerID": "chaos://copy-uid-p"}]});
+    let (started, first) = (merged(pending.clone(), json!({"status": status})), copy(POD, &pending));
+    let second = with_uid(&first, "second");
+    Story::new().copied(POD, &pending).meddler_deletes(POD, &first).super_(POD, &second).is_sound();
+    let mut story = Story::new();
+    story.copied(POD, &pending).tenant(POD, &started).meddler_deletes(POD, &first);
+    story.super_(POD, &second).breaks(&[NoGoingBack]);
+}
+
+#[test]
+fn an_older_version_breaks_the_third_unless_it_was_restored() {
+    let [first, second, third] = ["1", "2", "3"].map(secret);
+    let goes_back = |restored: Option<&Value>, expected: &[Invariant]| {
+        let mut story = Story::new();
+        story.copied(SECRET, &first).copied(SECRET, &second).copied(SECRET, &third);
+        restored.into_iter().for_each(|restored| _ = story.restore(SECRET, restored, false));
+        story.super_(SECRET, &copy(SECRET, &first)).breaks(expected);
+    };
+    goes_back(None, &[NoGoingBack]);
+    goes_back(Some(&second), &[NoGoingBack]);
+    goes_back(Some(&first), &[]);
+}
+
+#[test]
+fn deleting_what_lives_breaks_the_fourth() {
+    let (original, pod) = (secret("1"), pod(json!({})));
+    let made = copy(SECRET, &original);
+    let deletes = |story: &mut Story, expected| story.syncer_deletes(Side::Super, SECRET, &made).breaks(expected);
+    deletes(Story::new().copied(SECRET, &original).tenant_deletes(SECRET, &original), &[]);
+    deletes(Story::new().copied(SECRET, &original), &[NoHarm]);
+    Story::new().copied(SECRET, &original).writes(id(Side::Super, SECRET, &made), "delete", None).breaks(&[NoHarm]);
+
+    Story::new().copied(POD, &pod).syncer_deletes(Side::Tenant, POD, &pod).breaks(&[NoHarm]);
+    Story::new()
+        .copied(POD, &pod)
+        .meddler_deletes(POD, &copy(POD, &pod))
+        .syncer_deletes(Side::Tenant, POD, &pod)
+        .is_sound();
+}
+
+#[test]
+fn losing_a_claims_data_breaks_the_fourth() {
+    let claim = object("d", json!({"status": {"phase": "Bound"}}));
+    let (data, namespace) = (copy(CLAIM, &claim), object("n", json!({})));
+    let super_namespace = merged(copy(NAMESPACE, &namespace), json!({"metadata": {"name": "t--n"}}));
+    let bound = || {
+        let mut story = Story::new();
+        story.tenant(NAMESPACE, &namespace).super_(NAMESPACE, &super_namespace).copied(CLAIM, &claim);
+        story
+    };
+    bound().tenant_deletes(CLAIM, &claim).syncer_deletes(Side::Super, CLAIM, &data).is_sound();
+    bound().restore(CLAIM, &claim, true).syncer_deletes(Side::Super, CLAIM, &data).breaks(&[NoHarm]);
+    let mut story = bound();
+    story.restore(CLAIM, &claim, true).tenant_deletes(NAMESPACE, &namespace);
+    story.syncer_deletes(Side::Super, NAMESPACE, &super_namespace).breaks(&[NoHarm]);
+    bound().meddler_deletes(CLAIM, &data).super_(CLAIM, &with_uid(&data, "empty")).breaks(&[NoHarm]);
+
+    let user = pod(json!({"persistentVolumeClaim": {"claimName": "d"}}));
+    bound().copied(POD, &user).is_sound();
+    bound().restore(CLAIM, &claim, true).tenant(CLAIM, &with_uid(&claim, "new")).copied(POD, &user).breaks(&[NoHarm]);
+}
+
+#[test]
+fn touching_what_is_not_the_tenants_breaks_the_fourth() {
+    let unmarked = secret("1");
+    Story::new().writes(Id::new(Side::Super, SECRET, "t--n", "s"), "create", None).is_sound();
+    Story::new().writes(Id::new(Side::Super, SECRET, "u--n", "s"), "create", None).breaks(&[NoHarm]);
+    Story::new().super_(SECRET, &unmarked).writes(id(Side::Super, SECRET, &unmarked), "update", None).breaks(&[NoHarm]);
+    let stranger = object("t--n", json!({}));
+    Story::new()
+        .super_(NAMESPACE, &stranger)
+        .writes(id(Side::Super, SECRET, &unmarked), "create", None)
+        .breaks(&[NoHarm]);
+}
+
+#[test]
+fn a_difference_a_leftover_lateness_or_a_write_loop_breaks_the_fifth() {
+    let (old, new) = (secret("1"), secret("2"));
+    let (target, made) = (id(Side::Super, SECRET, &old), copy(SECRET, &old));
+    Story::new().tenant(SECRET, &old).calm(32).wait(20).super_(SECRET, &made).is_sound();
+    Story::new().tenant(SECRET, &old).calm(40).wait(31).super_(SECRET, &made).breaks(&[Convergence]);
+    Story::new().copied(SECRET, &old).tenant(SECRET, &new).calm(32).breaks(&[Convergence]);
+    Story::new().copied(SECRET, &old).tenant_deletes(SECRET, &old).calm(32).breaks(&[Convergence]);
+    Story::new().copied(SECRET, &old).calm(32).wait(30).writes(target, "update", None).breaks(&[Convergence]);
+    Story::new().copied(POD, &pod(json!({}))).calm(32).breaks(&[Convergence]);
+}
+
+#[test]
+fn a_timeline_shows_both_sides_in_order() {
+    let mut story = Story::new();
+    story.copied(SECRET, &secret("1")).tenant(SECRET, &secret("2"));
+    let lines = timeline(&story.history, &[id(Side::Super, SECRET, &secret("1"))]);
+    let ends = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        format!("{} {}", words[1], words[words.len() - 1])
+    };
+    assert_eq!(
+        lines.lines().map(ends).collect::<Vec<_>>(),
+        ["Tenant version=1", "Super version=1", "Tenant version=2"]
+    );
+}

@@ -1,0 +1,90 @@
+//! Control planes, and the faults that hit their processes.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::record::Recorder;
+use super::workload::NAMESPACES;
+use crate::backend::Component::{ApiServer, Controllers, Etcd};
+use crate::backend::PlaneSpec;
+use crate::cluster::Cluster;
+use crate::command::Command;
+use crate::kinds::{NAMESPACE, POD, SERVICE_ACCOUNT};
+use crate::objects::{named, pod};
+
+/// Long enough for every watch of the syncer's to come back.
+const IMPOSTURE: Duration = Duration::from_secs(5);
+
+/// Without a watch cache, a watch resumes across a restart of the API server, so the history has no gap.
+pub fn spec() -> PlaneSpec {
+    let spec = PlaneSpec::default().apiserver_flag("--watch-cache=false").apiserver_flag("--event-ttl=2m");
+    spec.controller_flag("--pvclaimbinder-sync-period=1s")
+}
+
+/// Its Nodes have no heartbeat.
+pub fn super_spec() -> PlaneSpec {
+    spec().controller_flag("--controllers=*,-nodelifecycle")
+}
+
+/// The controllers restart too: their own backoff would take up to half a minute of the syncer's time.
+pub async fn restart(cluster: &Cluster) {
+    cluster.stop(ApiServer).await;
+    cluster.stop(Controllers).await;
+    cluster.resume(ApiServer).await;
+    cluster.resume(Controllers).await;
+}
+
+/// Serves an empty etcd for a while, with a namespace and a pod of familiar names, and then the old one again.
+pub async fn impersonate(tenant: &Cluster, recorder: &Recorder) {
+    let (data, aside) = (tenant.etcd_data(), tenant.etcd_data().with_extension("aside"));
+    recorder.set_blind(true);
+    stop(tenant).await;
+    replace(&aside, &data);
+    serve(tenant).await;
+    tenant.create(NAMESPACE, named(NAMESPACES[0])).await;
+    tenant.within(NAMESPACES[0]).create(SERVICE_ACCOUNT, named("default")).await;
+    let impostor = pod("p0").spec(serde_json::json!({"automountServiceAccountToken": false}));
+    tenant.within(NAMESPACES[0]).create(POD, impostor).await;
+    tokio::time::sleep(IMPOSTURE).await;
+    stop(tenant).await;
+    replace(&data, &aside);
+    serve(tenant).await;
+    recorder.set_blind(false);
+    tenant.resume(Controllers).await;
+}
+
+pub async fn snapshot(tenant: &Cluster) {
+    let data = tenant.etcd_data();
+    tenant.stop(Etcd).await;
+    let paths = [data.display().to_string(), data.with_extension("snapshot").display().to_string()];
+    Command::new("cp").args(["-R", &paths[0], &paths[1]]).run().await;
+    tenant.resume(Etcd).await;
+    tenant.resume(ApiServer).await;
+}
+
+pub async fn restore(tenant: &Cluster, recorder: &Recorder) {
+    recorder.set_blind(true);
+    stop(tenant).await;
+    recorder.end_era();
+    replace(&tenant.etcd_data(), &tenant.etcd_data().with_extension("snapshot"));
+    serve(tenant).await;
+    recorder.begin_era().await;
+    recorder.set_blind(false);
+    tenant.resume(Controllers).await;
+}
+
+async fn stop(cluster: &Cluster) {
+    for component in [Controllers, ApiServer, Etcd] {
+        cluster.stop(component).await;
+    }
+}
+
+async fn serve(cluster: &Cluster) {
+    cluster.resume(Etcd).await;
+    cluster.resume(ApiServer).await;
+}
+
+fn replace(old: &Path, new: &Path) {
+    let _ = std::fs::remove_dir_all(old);
+    std::fs::rename(new, old).unwrap_or_else(|error| panic!("{}: {error}", new.display()));
+}

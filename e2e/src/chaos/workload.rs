@@ -1,0 +1,171 @@
+//! The tenant's user, and somebody who meddles with copies. Neither minds a refusal: scripts are written blind.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::history::{Id, MEDDLED, Side, VERSION, is_deleting};
+use super::node::CLASS;
+use super::record::Recorder;
+use crate::client::{ApiError, Client};
+use crate::kinds::*;
+use crate::objects::{self, TOKEN_DIRECTORY, config_map, merged, name, named, secret, text, uid};
+
+pub const NAMESPACES: [&str; 2] = ["red", "blue"];
+/// The token Secret of [`ACCOUNT`].
+pub const ACCOUNT_TOKEN: &str = "robot-token";
+/// In the first namespace, the super cluster has a Secret of this name that is not the tenant's.
+pub const TAKEN_NAME: &str = "taken";
+const ACCOUNT: &str = "robot";
+/// On all that the user makes. Its value changes with each write.
+pub const LABEL: &str = "chaos";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    /// Creates the object, or else changes it.
+    Put,
+    Delete,
+}
+
+/// Something that a pod refers to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Use {
+    Volume(Kind, &'static str),
+    Variables(Kind, &'static str),
+    TokenSecret,
+}
+
+impl Use {
+    pub fn target(&self) -> (Kind, &'static str) {
+        match *self {
+            Self::Volume(kind, name) | Self::Variables(kind, name) => (kind, name),
+            Self::TokenSecret => (SECRET, ACCOUNT_TOKEN),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    pub verb: Verb,
+    pub kind: Kind,
+    pub namespace: &'static str,
+    pub name: &'static str,
+    pub uses: Vec<Use>,
+    /// A forced deletion, immutable content, or a pod that finishes.
+    pub variant: bool,
+}
+
+impl Operation {
+    pub async fn apply(&self, tenant: &Client) -> Result<Value, ApiError> {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        let (client, Self { kind, name, .. }) = (tenant.within(self.namespace), self);
+        if self.verb == Verb::Delete {
+            let options = json!({"propagationPolicy": "Background", "gracePeriodSeconds": self.variant.then_some(0)});
+            return client.try_delete(*kind, name, options).await;
+        }
+        if self.uses.contains(&Use::TokenSecret) {
+            // The token controller takes the entry out whenever the Secret goes.
+            client.try_patch(SERVICE_ACCOUNT, ACCOUNT, json!({"secrets": [named(ACCOUNT_TOKEN)["metadata"]]})).await?;
+        }
+        let version = VERSIONS.fetch_add(1, Ordering::Relaxed);
+        let changing = merged(self.changing(version), json!({"metadata": {"labels": {LABEL: version.to_string()}}}));
+        match client.try_create(*kind, merged(self.fixed(), changing.clone())).await {
+            Err(error) if error.code == 409 => client.try_patch(*kind, name, changing).await,
+            outcome => outcome,
+        }
+    }
+
+    fn changing(&self, version: u64) -> Value {
+        let (port, version) = (1000 + version % 1000, version.to_string());
+        match self.kind {
+            SECRET if self.name != ACCOUNT_TOKEN => secret(self.name, &[(VERSION, &version)]),
+            CONFIG_MAP => config_map(self.name, &[(VERSION, &version)]),
+            SERVICE => json!({"spec": {"ports": [{"port": port}]}}),
+            _ => json!({}),
+        }
+    }
+
+    fn fixed(&self) -> Value {
+        let rest = match self.kind {
+            SECRET if self.name == ACCOUNT_TOKEN => json!({
+                "type": "kubernetes.io/service-account-token",
+                "metadata": {"annotations": {"kubernetes.io/service-account.name": ACCOUNT}},
+            }),
+            SECRET | CONFIG_MAP => json!({"immutable": self.variant}),
+            SERVICE => json!({"spec": {"selector": {"app": self.name}}}),
+            CLAIM => json!({"spec": {
+                "accessModes": ["ReadWriteMany"], "storageClassName": CLASS, "resources": {"requests": {"storage": "1Gi"}},
+            }}),
+            JOB => merged(objects::job(self.pod()), json!({"spec": {"completions": 2, "backoffLimit": 0}})),
+            _ => self.pod().into(),
+        };
+        merged(named(self.name), rest)
+    }
+
+    fn pod(&self) -> objects::Pod {
+        let spec = json!({"restartPolicy": if self.variant { "Never" } else { "Always" }});
+        let pod = objects::pod(self.name).label(LABEL, "0").spec(spec);
+        self.uses.iter().fold(pod, |pod, used| match *used {
+            Use::Volume(SECRET, name) => pod.mount("/secret", json!({"secret": {"secretName": name}})),
+            Use::Volume(CLAIM, name) => pod.mount("/data", json!({"persistentVolumeClaim": {"claimName": name}})),
+            Use::Volume(_, name) => pod.mount("/config", json!({"configMap": {"name": name, "optional": true}})),
+            Use::Variables(SECRET, name) => pod.env_from(json!({"secretRef": {"name": name, "optional": true}})),
+            Use::Variables(_, name) => pod.env_from(json!({"configMapRef": {"name": name}})),
+            Use::TokenSecret => pod
+                .spec(json!({"serviceAccountName": ACCOUNT}))
+                .mount(TOKEN_DIRECTORY, json!({"secret": {"secretName": ACCOUNT_TOKEN}})),
+        })
+    }
+}
+
+pub async fn create_namespace(tenant: &Client, namespace: &str) {
+    tenant.create(NAMESPACE, named(namespace)).await;
+    tenant.within(namespace).create(SERVICE_ACCOUNT, named(ACCOUNT)).await;
+    tenant.within(namespace).wait_exists(SERVICE_ACCOUNT, "default").await;
+}
+
+/// Deletes all that the user has made in the namespaces.
+pub async fn clear(tenant: &Client) {
+    for kind in [JOB, POD, SECRET, CONFIG_MAP, SERVICE, CLAIM] {
+        for namespace in NAMESPACES {
+            let path = format!("{}?labelSelector={LABEL}", kind.path(Some(namespace)));
+            let deleted =
+                tenant.request(Method::DELETE, &path, Some(&json!({"propagationPolicy": "Background"}))).await;
+            deleted.unwrap_or_else(|error| panic!("{error}"));
+        }
+    }
+}
+
+/// The copies of a kind that the meddler may touch.
+pub fn copies(recorder: &Recorder, kind: Kind) -> Vec<Value> {
+    let history = recorder.history();
+    let in_reach = |(id, copy): &(&Id, &Value)| {
+        history.tenant_namespace(id).is_some_and(|namespace| NAMESPACES.contains(&namespace))
+            && history.is_copy(copy)
+            && !is_deleting(copy)
+    };
+    history.present(Side::Super, kind, recorder.now()).filter(in_reach).map(|(_, copy)| copy.clone()).collect()
+}
+
+pub async fn delete_copy(super_: &Client, recorder: &Recorder, kind: Kind, copy: &Value) -> Result<Value, ApiError> {
+    let force = objects::revision(copy).is_multiple_of(2);
+    let options = json!({"preconditions": {"uid": uid(copy)}, "gracePeriodSeconds": force.then_some(0)});
+    let outcome = super_.within(text(&copy["metadata"]["namespace"])).try_delete(kind, name(copy), options).await;
+    if outcome.as_ref().err().is_none_or(|error| !matches!(error.code, 404 | 409)) {
+        recorder.history().meddled.insert(uid(copy).to_owned());
+    }
+    outcome
+}
+
+/// Overwrites a value, a port or a label.
+pub async fn edit_copy(super_: &Client, kind: Kind, copy: &Value) -> Result<Value, ApiError> {
+    let key = copy["data"].as_object().and_then(|data| data.keys().next_back()).map_or(VERSION, String::as_str);
+    let edit = match kind {
+        SECRET => secret(name(copy), &[(key, MEDDLED)]),
+        CONFIG_MAP => config_map(name(copy), &[(key, MEDDLED)]),
+        SERVICE => json!({"spec": {"ports": [{"port": 1}]}}),
+        _ => json!({"metadata": {"labels": {LABEL: MEDDLED}}}),
+    };
+    super_.within(text(&copy["metadata"]["namespace"])).try_patch(kind, name(copy), edit).await
+}

@@ -1,0 +1,62 @@
+//! A taste of `hack/chaos`, and all its themes among the slow tests.
+
+use e2e::chaos::{Mode, Stage, Tally};
+use e2e::prelude::*;
+
+async fn play(stage: &mut Stage, seeds: impl IntoIterator<Item = u64>) {
+    let mut total = Tally::default();
+    for seed in seeds {
+        total.merge(&stage.run(seed).await.unwrap().0);
+    }
+    for what in ["fault: lost reply", "fault: held watch", "checked: projected tokens", "checked: deletions of copies"]
+    {
+        assert!(total.get(what) > 0, "no {what} in:\n{total}");
+    }
+}
+
+#[tokio::test]
+async fn the_invariants_hold_under_faults_and_a_crash_at_every_write() {
+    let mut stage = Stage::start(Mode::Campaign).await;
+    let crashes = stage.crash_at_every_write(true).await.unwrap();
+    assert!(crashes.faults() >= 8, "a pod's life has more writes than these:\n{crashes}");
+    // Network faults and kills alone; a namespace made again; a restore.
+    play(&mut stage, [19, 7, 4]).await;
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn the_invariants_hold_under_every_kind_of_fault() {
+    let mut stage = Stage::start(Mode::Campaign).await;
+    stage.crash_at_every_write(false).await.unwrap();
+    play(&mut stage, 10..17).await;
+}
+
+#[tokio::test]
+async fn a_crash_hides_neither_an_overtaking_nor_a_spoilt_token() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.tenant.proxy();
+    let mut syncer = rig.syncer().tenant_kubeconfig(proxy.kubeconfig()).flag("--dependency-timeout=1s").start().await;
+    let ns = rig.namespace("crash").await;
+
+    let unreadable = proxy.inject(Fault::Refuse(500), |request| request.is("get", SECRET));
+    let unreported = proxy.inject(Fault::Refuse(500), |request| request.is("create", EVENT));
+    ns.tenant.create(SECRET, secret("db", &[("password", "one")])).await;
+    let app = ns.tenant.create(POD, pod("app").env_from(json!({"secretRef": {"name": "db"}})).unschedulable()).await;
+    eventually("the timeout's Event fails again and again", async || {
+        let attempts = syncer.log().matches("DependencyTimeout").count();
+        ensure(attempts >= 3, attempts)
+    })
+    .await;
+    assert_eq!(ns.super_.find(POD, "app").await, None);
+    drop(unreported);
+    ns.super_.wait_exists(POD, "app").await;
+    assert!(ns.tenant.events("app").await.iter().any(|event| event["reason"] == "DependencyTimeout"));
+    drop(unreadable);
+
+    syncer.kill();
+    let tokens = format!("syncer.internal.token.{}", uid(&app));
+    ns.super_.patch(SECRET, &tokens, secret(&tokens, &[("token-0", "spoilt")])).await;
+    syncer.restart().await;
+    let mended = ns.super_.wait(SECRET, &tokens, |held| secret_value(held, "token-0").unwrap() != "spoilt").await;
+    assert_eq!(token_claims(&secret_value(&mended, "token-0").unwrap())["kubernetes.io"]["pod"]["uid"], uid(&app));
+}
