@@ -43,6 +43,8 @@ impl Strike {
     }
 }
 
+type Filter = fn(&ApiRequest) -> bool;
+
 struct Active {
     /// What it counts as, if it hits. A rule that only prepares another has no name.
     name: Option<&'static str>,
@@ -61,7 +63,7 @@ impl Weather {
     /// `past` gives the revision for a stale list.
     pub fn strike(&mut self, proxy: &Proxy, strike: Strike, past: impl FnOnce() -> u64) {
         let Strike { network, kind, lasts, .. } = strike;
-        let mut add = |name, fault, lasts, applies: fn(&ApiRequest) -> bool| {
+        let mut add = |name, fault, lasts, applies: Filter| {
             let (once, spent) = (fault == Fault::Silence, AtomicBool::new(false));
             let injection = proxy.inject(fault, move |request| {
                 kind.is_none_or(|kind| request.resource.split('/').next() == Some(kind.plural))
@@ -70,8 +72,7 @@ impl Weather {
             });
             self.active.push(Active { name, injection, until: Instant::now() + lasts });
         };
-        let (any, watch): (fn(&ApiRequest) -> bool, fn(&ApiRequest) -> bool) =
-            (|_| true, |request| request.verb == "watch");
+        let (any, watch): (Filter, Filter) = (|_| true, |request| request.verb == "watch");
         match network {
             Network::Delay => add(Some("delay"), Fault::Delay(lasts / 2), lasts, any),
             Network::Throttle => add(Some("429"), Fault::Refuse(429), lasts, any),
