@@ -17,7 +17,7 @@ use super::{node, servers};
 use crate::cluster::Cluster;
 use crate::kinds::*;
 use crate::objects::{named, secret};
-use crate::proxy::Proxy;
+use crate::proxy::{Fault, Proxy};
 use crate::rig::Rig;
 use crate::syncer::{Launch, Syncer};
 use crate::wait::{ensure, eventually};
@@ -193,6 +193,9 @@ impl Run<'_> {
             }
             Act::Restore => {
                 self.fault("older snapshot");
+                // The recorder must see the restored state before the syncer changes it.
+                self.weather.lock().lift(None);
+                let _kept_out = proxies[Side::Tenant as usize].inject(Fault::Refuse(503), |_| true);
                 servers::restore(&rig.tenant, recorder).await;
             }
             Act::Freeze => {
