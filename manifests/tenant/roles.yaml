@@ -42,6 +42,14 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # The policy that keeps the node controller from evicting pods while the syncer is away.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [syncer.internal.mirrors]
+    verbs: [get, patch]
   # Mirrors and stand-ins.
   - apiGroups: [""]
     resources: [nodes]

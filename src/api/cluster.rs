@@ -104,6 +104,12 @@ impl Cluster {
         self.decode(&self.send(lane(kind), method, &(path + WRITE_QUERY), Some(body)).await?)
     }
 
+    /// Whether the server would create this object. It stores nothing.
+    pub async fn rehearse_create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<(), Error> {
+        let path = format!("{}{WRITE_QUERY}&dryRun=All", kind.collection(namespace));
+        self.send(Lane::Request, Method::POST, &path, Some(body)).await.map(drop)
+    }
+
     /// Posts to a subresource, such as `binding` or `token`.
     pub async fn post(
         &self,

@@ -43,7 +43,7 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters) -> Result<(Rules, Setti
         max_namespaces: policy.max_namespaces,
         extra_kinds,
         access_binding: access::binding(&clusters.host, policy.namespace_role.as_deref()).await?,
-        template: template::load(&clusters.host, &clusters.name, policy.namespace_template.as_deref()).await?,
+        template: template::load(&clusters.host, &rules, policy.namespace_template.as_deref()).await?,
     };
     Ok((rules, settings))
 }

@@ -6,7 +6,7 @@ use super::Error;
 use super::connect::patiently;
 use crate::api::{Cluster, Kind};
 use crate::translate::json::text;
-use crate::translate::names::TenantName;
+use crate::translate::{Rules, namespace};
 use serde_json::Value;
 use std::io::Read;
 use std::path::Path;
@@ -15,12 +15,12 @@ use std::path::Path;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Reads the file, and looks each object's kind up in the super cluster.
-pub async fn load(host: &Cluster, tenant: &TenantName, path: Option<&Path>) -> Result<Vec<(Kind, Value)>, Error> {
+pub async fn load(host: &Cluster, rules: &Rules, path: Option<&Path>) -> Result<Vec<(Kind, Value)>, Error> {
     let Some(path) = path else { return Ok(Vec::new()) };
     let refuse = |problem: String| Error::Flag { flag: format!("--namespace-template {}", path.display()), problem };
     let bytes = read(path).map_err(|error| refuse(format!("cannot read it: {error}")))?;
     let mut template = Vec::new();
-    for object in parse::objects(&bytes, tenant).map_err(|error| refuse(error.to_string()))? {
+    for object in parse::objects(&bytes, &rules.tenant).map_err(|error| refuse(error.to_string()))? {
         let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
         match patiently(host, || host.find_kind(version, kind)).await? {
             Some(offered) if offered.namespaced => template.push((offered.kind, object)),
@@ -31,7 +31,26 @@ pub async fn load(host: &Cluster, tenant: &TenantName, path: Option<&Path>) -> R
             }
         }
     }
+    for (kind, object) in &template {
+        if let Some(objection) = objection(host, rules, *kind, object).await {
+            return Err(refuse(format!("the {kind} {} is refused: {objection}", object["metadata"]["name"])));
+        }
+    }
     Ok(template)
+}
+
+/// Why a changed object is invalid, tried in a namespace that exists already. No namespace takes new copies until it
+/// has the whole template, so this replica must not replace one that works.
+async fn objection(host: &Cluster, rules: &Rules, kind: Kind, object: &Value) -> Option<String> {
+    let place = rules.tenant.namespace("default");
+    let wish = namespace::stamp(rules, kind, object, &place);
+    let live = host.get(kind, &place, text(&wish["metadata"]["name"])).await.ok()?;
+    let stamp = |object: &Value| object["metadata"]["annotations"][namespace::STAMP].clone();
+    if live.and_then(|live| live.value().ok()).is_some_and(|live| stamp(&live) == stamp(&wish)) {
+        return None;
+    }
+    let error = host.rehearse_create(kind, &place, &wish).await.err()?;
+    error.answer().filter(|answer| matches!(answer.code, 400 | 422)).map(|answer| answer.message.clone())
 }
 
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {

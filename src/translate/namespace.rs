@@ -6,6 +6,9 @@ use super::{Rules, names, pod};
 use crate::api::Kind;
 use serde_json::{Value, json};
 
+/// A digest of what an object was stamped from. It tells a field that the template has lost from a server's default.
+pub const STAMP: &str = "syncer.internal/stamp";
+
 /// The key under which a tenant namespace's label goes down. Under its own it could lift pod security.
 pub fn label_key(key: &str) -> String {
     format!("{PREFIX}label-{}", hash(key.as_bytes(), 12))
@@ -58,8 +61,7 @@ pub fn stamp(rules: &Rules, kind: Kind, template: &Value, super_namespace: &str)
     *at(&mut stamped, "kind") = kind.name().into();
     *at(&mut stamped, "metadata/namespace") = super_namespace.into();
     object(at(&mut stamped, "metadata/labels")).insert(TENANT.into(), rules.tenant.as_str().into());
-    // Tells a field that the template has lost from one that the server has added.
-    object(at(&mut stamped, "metadata/annotations")).insert(format!("{PREFIX}stamp"), fingerprint(template).into());
+    object(at(&mut stamped, "metadata/annotations")).insert(STAMP.into(), fingerprint(template).into());
     stamped
 }
 

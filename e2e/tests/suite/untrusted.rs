@@ -119,6 +119,11 @@ async fn namespaces_are_stamped_bound_and_counted_as_the_flags_say() {
     refuses_a_sixth_namespace_until_one_goes(&rig, &ns).await;
     syncer.kill();
 
+    for (good, bad) in [("services: \"100\"", "services: many"), ("port: 6443", "port: 99999")] {
+        let output = rig.syncer().flag(template_flag(&TEMPLATE.replace(good, bad))).command(&[]).output().await;
+        assert!(output.code == Some(1) && output.stderr.contains("\"tenant\" is refused"), "{bad}: {output:?}");
+    }
+
     let ns = rig.existing_namespace("default");
     let template = TEMPLATE.replace("ingress:", "ingres:") + &operators_map("owner: $(TENANT)");
     let flags = [&template_flag(&template), "--namespace-role=edit", "--pod-security=restricted"];
