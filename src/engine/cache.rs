@@ -64,6 +64,11 @@ impl Cache {
         self.store.lock().is_listed()
     }
 
+    /// Whether it has been listed, and not distrusted since.
+    pub fn is_trusted(&self) -> bool {
+        self.is_listed() && !self.distrusted.load(Ordering::Relaxed)
+    }
+
     /// The cached object, which may be behind.
     pub fn peek(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
         self.store.lock().get(namespace, name)

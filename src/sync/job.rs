@@ -48,7 +48,7 @@ pub enum Part {
     Status,
 }
 
-/// Whether a read may wait for its cache's first list, which is cheaper than asking the server.
+/// Whether a read may wait for its cache's list, which is cheaper than asking the server.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Haste {
     CanWait,
@@ -79,7 +79,7 @@ impl Job {
     pub fn copy_cache(&self, kind: Kind, wanted: bool, haste: Haste) -> Result<Option<Arc<Cache>>> {
         let namespace = &self.key.namespace;
         match if wanted { self.syncer.follow(kind, namespace) } else { self.copies.get(kind, namespace) } {
-            Some(cache) if haste == Haste::CanWait && !cache.is_listed() => {
+            Some(cache) if haste == Haste::CanWait && !cache.is_trusted() => {
                 Err(self.wait_for(&listed_topic(kind, namespace)))
             }
             cache => Ok(cache),

@@ -86,6 +86,8 @@ async fn sync(job: &Job) -> Result {
     job.report_removed(&pair.original, &wish).await;
     let sent = job.reported(&pair.original, send(job, &pair, &wish).await).await;
     let recorded = match &sent {
+        // Pods that have another way to the API server do not hold this address.
+        Ok(_) if is_api(&job.key) && job.rules.api_address.is_some() => Ok(()),
         Ok(copy) => record_addresses(job, &mut pair, copy).await,
         Err(_) => Ok(()),
     };

@@ -1,0 +1,109 @@
+//! Many pods, many namespaces, large Secrets, and what gets through meanwhile.
+
+use crate::stage::{Stage, in_parallel, namespace, random_secret, reader};
+use crate::{process, rounded};
+use e2e::backend::Component;
+use e2e::prelude::*;
+use std::time::Instant;
+
+const NAMESPACES: usize = 500;
+const LARGE_SECRETS: usize = 500;
+const BACKLOG: usize = 5000;
+
+/// One burst, and then another that brings the total to ten times that.
+pub async fn scale(stage: &Stage, pods: usize) -> Value {
+    let syncer = stage.syncer().await;
+    let mut steps = Vec::new();
+    for (prefix, count) in [("small", pods), ("large", 9 * pods)] {
+        let cpu = process::cpu(&syncer);
+        let (names, _) = stage.burst(&stage.rig.tenant, prefix, count).await;
+        stage.run_all(&names).await;
+        steps.push(((process::cpu(&syncer) - cpu).as_secs_f64() * 1000.0 / count as f64, process::peak_mib(&syncer)));
+    }
+    let ((small_cpu, small_peak), (large_cpu, large_peak)) = (steps[0], steps[1]);
+    json!({
+        "pods": [pods, 10 * pods], "cpu_ms_per_pod": [rounded(small_cpu), rounded(large_cpu)], "cpu_ratio": rounded(large_cpu / small_cpu),
+        "peak_mib": [small_peak, large_peak], "kib_per_pod": rounded((large_peak - small_peak) * 1024.0 / (9 * pods) as f64),
+    })
+}
+
+/// Each with a Secret and a pod.
+pub async fn namespaces(stage: &Stage) -> Value {
+    let (rig, start) = (&stage.rig, Instant::now());
+    let audit = rig.super_.audit();
+    let syncer = stage.syncer().await;
+    in_parallel(NAMESPACES, async |index| {
+        let name = format!("many-{index}");
+        stage.one_pod(&namespace(&rig.tenant, &name).await, &name).await
+    })
+    .await;
+    let watches = audit.requests().iter().filter(|request| request.verb == "watch").count();
+    json!({
+        "namespaces": NAMESPACES, "seconds": rounded(start.elapsed().as_secs_f64()), "super_watches": watches,
+        "connections": process::connections(&syncer), "peak_mib": process::peak_mib(&syncer),
+    })
+}
+
+/// The peak while copying them, at a start with all in place, and after both API servers have restarted.
+pub async fn secrets(stage: &Stage) -> Value {
+    let rig = &stage.rig;
+    let large = namespace(&rig.tenant, "large").await;
+    let key = |index: usize| format!("large-{index}");
+    in_parallel(LARGE_SECRETS, async |index| {
+        drop(large.create(SECRET, random_secret(&key(index), &key(index), 256 * 1024)).await)
+    })
+    .await;
+    let mut syncer = stage.syncer().await;
+    stage.until(|seen| (0..LARGE_SECRETS).all(|index| seen.secret_keys.contains_key(&key(index))).then_some(())).await;
+    let copying = process::peak_mib(&syncer);
+
+    // A deleted copy that sorts last comes back only after both sides have been listed to the end.
+    let copies = rig.existing_namespace("large").super_;
+    large.create(SECRET, secret("zz", &[])).await;
+    copies.wait_exists(SECRET, "zz").await;
+    syncer.kill();
+    copies.delete(SECRET, "zz").await;
+    syncer.restart().await;
+    copies.wait_exists(SECRET, "zz").await;
+    let starting = process::peak_mib(&syncer);
+
+    syncer.signal("STOP");
+    for cluster in [&rig.tenant, &rig.super_] {
+        cluster.stop(Component::ApiServer).await;
+        cluster.resume(Component::ApiServer).await;
+    }
+    large.create(SECRET, secret("zzz", &[])).await;
+    copies.delete(SECRET, "zz").await;
+    syncer.signal("CONT");
+    copies.wait_exists(SECRET, "zz").await;
+    copies.wait_exists(SECRET, "zzz").await;
+    json!({"peak_mib": {"copying": copying, "start": starting, "relist": process::peak_mib(&syncer)}})
+}
+
+/// The backlog builds up while the syncer is frozen. The token is one of the backlog's own namespace.
+pub async fn fairness(stage: &Stage) -> Value {
+    let rig = &stage.rig;
+    let (busy, quiet) = (namespace(&rig.tenant, "busy").await, namespace(&rig.tenant, "quiet").await);
+    let mut syncer = stage.syncer().await;
+    stage.one_pod(&quiet, "warm").await;
+    stage.one_pod(&busy, "old").await;
+    let copies = rig.existing_namespace("busy").super_;
+    let tokens = format!("syncer.internal.token.{}", uid(&busy.get(POD, "old").await));
+
+    syncer.signal("STOP");
+    in_parallel(BACKLOG, async |index| drop(busy.create(POD, reader(&format!("backlog-{index}"), "app", false)).await))
+        .await;
+    // A renewal that falls due soon after the thaw.
+    let due = jiff::Timestamp::now().as_second() + 4;
+    let schedule = json!({"token-0": {"renew": due, "expires": due + 600}}).to_string();
+    let before =
+        copies.patch(SECRET, &tokens, json!({"metadata": {"annotations": {"syncer.internal/tokens": schedule}}})).await;
+    syncer.signal("CONT");
+
+    copies.wait(SECRET, &tokens, |secret| secret["data"] != before["data"]).await;
+    let renewal = jiff::Timestamp::now().as_millisecond() - due * 1000;
+    let new_pod = stage.one_pod(&quiet, "new").await;
+    let left =
+        BACKLOG - stage.until(|seen| Some(seen.arrived.keys().filter(|pod| pod.starts_with("backlog-")).count())).await;
+    json!({"new_pod_ms": new_pod.as_millis() as u64, "renewal_late_ms": renewal, "backlog_left": left})
+}

@@ -1,0 +1,96 @@
+//! The headline figures, each beside the same work written straight to the super cluster.
+
+use crate::stage::{Stage, in_parallel, namespace, random_secret, reader};
+use crate::{process, rounded};
+use e2e::prelude::*;
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+const SAMPLES: usize = 200;
+/// Between single samples, so that each finds the servers at rest.
+const PAUSE: Duration = Duration::from_millis(50);
+/// For what trails a phase to be counted with it.
+const SETTLE: Duration = Duration::from_secs(5);
+const RESTART_WINDOW: Duration = Duration::from_secs(20);
+
+pub async fn measure(stage: &Stage, pods: usize) -> Value {
+    let rig = &stage.rig;
+    let (direct, synced) = (namespace(&rig.super_, "direct").await, namespace(&rig.tenant, "synced").await);
+    let mut syncer = stage.syncer().await;
+    stage.one_pod(&synced, "first").await;
+    sleep(SETTLE).await;
+    let idle_mib = process::resident_mib(&syncer);
+    let [direct_ms, down_ms, up_ms] = latencies(stage, &direct, &synced).await.map(percentiles);
+    let overtaken = overtaken(stage, &synced, false).await + overtaken(stage, &synced, true).await;
+
+    let direct_burst = stage.burst(&rig.super_, "floor", pods).await.1.as_secs_f64();
+    let (audits, cpu) = ([rig.tenant.audit(), rig.super_.audit()], process::cpu(&syncer));
+    let (names, burst) = stage.burst(&rig.tenant, "burst", pods).await;
+    stage.run_all(&names).await;
+    sleep(SETTLE).await;
+    let cpu_ms_per_pod = (process::cpu(&syncer) - cpu).as_secs_f64() * 1000.0 / pods as f64;
+    let requests = audits.iter().flat_map(|audit| audit.requests());
+    let requests = requests.filter(|request| request.verb != "watch" && request.resource != "leases").count();
+    let peak_mib = process::peak_mib(&syncer);
+
+    syncer.kill();
+    let audits = [rig.tenant.audit(), rig.super_.audit()];
+    syncer.respawn();
+    let restart = stage.one_pod(&synced, "after-restart").await.as_secs_f64();
+    sleep(RESTART_WINDOW).await;
+    let restart_writes: Vec<String> =
+        audits.iter().flat_map(|audit| audit.writes()).map(|write| write.resource).collect();
+
+    json!({
+        "direct_ms": direct_ms, "down_ms": down_ms, "up_ms": up_ms, "overtaken": overtaken,
+        "direct_burst_s": rounded(direct_burst), "burst_s": rounded(burst.as_secs_f64()),
+        "cpu_ms_per_pod": rounded(cpu_ms_per_pod), "requests_per_pod": rounded(requests as f64 / pods as f64),
+        "idle_mib": idle_mib, "peak_mib": peak_mib, "restart_s": rounded(restart), "restart_writes": restart_writes,
+        "ratios": {
+            "down": rounded(down_ms[0] / direct_ms[0]), "up": rounded(up_ms[1] / direct_ms[1]),
+            "burst": rounded(burst.as_secs_f64() / direct_burst), "cpu": rounded(cpu_ms_per_pod / direct_ms[0]),
+            "restart": rounded(restart / direct_burst),
+        },
+    })
+}
+
+/// The 50th and the 95th, in milliseconds.
+fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
+    times.sort();
+    [50, 95].map(|percent| rounded(times[times.len() * percent / 100].as_secs_f64() * 1000.0))
+}
+
+/// One pod at a time: written directly, written through the tenant, and its status back.
+async fn latencies(stage: &Stage, direct: &Client, synced: &Client) -> [Vec<Duration>; 3] {
+    let [mut floor, mut down, mut up] = [const { Vec::new() }; 3];
+    for index in 0..SAMPLES {
+        let pod = format!("single-{index}");
+        floor.push(stage.one_pod(direct, &format!("direct-{index}")).await);
+        down.push(stage.one_pod(synced, &pod).await);
+        sleep(PAUSE).await;
+        let start = Instant::now();
+        stage.run_copy(&pod).await;
+        up.push(stage.until(|seen| seen.running.get(&pod).copied()).await - start);
+        sleep(PAUSE).await;
+    }
+    [floor, down, up]
+}
+
+/// Writes a Secret and at once a pod that reads it. Counts the pods that got there first.
+async fn overtaken(stage: &Stage, synced: &Client, rotate: bool) -> usize {
+    let race = async |index| {
+        let mark = format!("{}-{index}", if rotate { "rotated" } else { "new" });
+        if rotate {
+            let old = format!("old-{index}");
+            synced.create(SECRET, random_secret(&mark, &old, 1024)).await;
+            synced.create(POD, reader(&old, &mark, false)).await;
+            stage.until(|seen| seen.secret_keys.get(&old).copied()).await;
+            synced.patch(SECRET, &mark, random_secret(&mark, &mark, 1024)).await;
+        } else {
+            synced.create(SECRET, random_secret(&mark, &mark, 1024)).await;
+        }
+        synced.create(POD, reader(&mark, &mark, true)).await;
+        stage.arrival(&mark).await.revision < stage.until(|seen| seen.secret_keys.get(&mark).copied()).await
+    };
+    in_parallel(SAMPLES, race).await.into_iter().filter(|first| *first).count()
+}
