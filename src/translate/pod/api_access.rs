@@ -25,9 +25,11 @@ pub fn variables(rules: &Rules) -> [(&'static str, String); 8] {
 
 pub(super) fn apply(rules: &Rules, spec: &mut Value, api_ip: Option<&str>) {
     let variables = variables(rules);
+    // A node of 1.30 may not read a ConfigMap that only an ephemeral container names.
+    let ephemeral = spec["ephemeralContainers"].clone();
     each_container(spec, |container| {
         // Ours must beat the kubelet's and lose to the tenant's, and `env` beats `envFrom`.
-        if items(&container["envFrom"]).is_empty() {
+        if items(&container["envFrom"]).is_empty() || find(&ephemeral, "name", &container["name"]).is_some() {
             let own = &container["env"];
             let ours = variables.iter().filter(|(name, _)| find(own, "name", &(*name).into()).is_none());
             let env = ours

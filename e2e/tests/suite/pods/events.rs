@@ -10,12 +10,18 @@ async fn describe_explains_a_failed_mount_with_a_count_and_the_tenants_names() {
     let scheduled = ns.tenant.wait_event("app", "Scheduled").await;
     assert!(text(&scheduled["message"]).contains(&format!("assigned {}/app to", ns.name)), "{scheduled}");
 
-    let first = ns.tenant.wait_event("app", "FailedMount").await;
+    // A busy kubelet reports other mounts too, once.
+    let cause = "secret \"db\" not found";
+    let first = eventually("the missing Secret is reported", async || {
+        let events = ns.tenant.events("app").await;
+        events.iter().find(|event| text(&event["message"]).contains(cause)).cloned().ok_or(format!("{events:?}"))
+    })
+    .await;
     assert_eq!((text(&first["involvedObject"]["uid"]), text(&first["source"]["component"])), (uid(&app), "kubelet"));
     ns.tenant.wait(EVENT, name(&first), |event| event["count"].as_u64() > first["count"].as_u64()).await;
     let description = ns.tenant.kubectl(&["describe", "pod/app"]).run().await;
-    let line = description.lines().find(|line| line.contains("FailedMount")).unwrap_or_else(|| panic!("{description}"));
-    assert!(line.contains("Warning") && line.contains("(x") && line.contains("secret \"db\" not found"), "{line}");
+    let line = description.lines().find(|line| line.contains(cause)).unwrap_or_else(|| panic!("{description}"));
+    assert!(line.contains("Warning") && line.contains("(x") && line.contains("FailedMount"), "{line}");
 
     ns.tenant.create(SECRET, secret("db", &[])).await;
     let started = ns.tenant.wait_event("app", "Started").await;

@@ -74,6 +74,9 @@ async fn wait_quiet(rig: &Rig, ns: &Namespace) {
 
 /// Adds an ephemeral container right after the Secret that it reads, and sees what it has read.
 async fn debug_with_fresh_secret(ns: &Namespace, pod: &str, container: &str) {
+    if minor(backend().super_version()) <= 30 {
+        let_nodes_read(&ns.super_, container).await;
+    }
     let before = ns.tenant.get(POD, pod).await;
     let added = json!({
         "name": container, "image": IMAGE, "command": ["sh", "-c", "echo $WORD $NAMESPACE"],
@@ -91,4 +94,13 @@ async fn debug_with_fresh_secret(ns: &Namespace, pod: &str, container: &str) {
     ns.tenant.wait(POD, pod, has_ended).await;
     let output = ns.super_.kubectl(&["logs", pod, "-c", container]).run().await;
     assert_eq!(output.trim(), format!("fresh {}", ns.name));
+}
+
+/// The node authorizer of 1.30 overlooks what an ephemeral container names, on a plain cluster too.
+async fn let_nodes_read(namespace: &Client, secret: &str) {
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret], "verbs": ["get", "list", "watch"]});
+    namespace.create(ROLE, merged(named(secret), json!({"rules": [rule]}))).await;
+    let grant =
+        json!({"roleRef": {"kind": "Role", "name": secret}, "subjects": [{"kind": "Group", "name": "system:nodes"}]});
+    namespace.create(ROLE_BINDING, merged(named(secret), grant)).await;
 }
