@@ -1,13 +1,12 @@
 //! One cluster, as a test sees it.
 
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
 use crate::audit::Audit;
-use crate::backend::{Component, ControlPlane, PlaneSpec, backend};
+use crate::backend::{Component, ControlPlane, EtcdData, PlaneSpec, backend};
 use crate::client::Client;
 use crate::kubeconfig::Kubeconfig;
 use crate::objects::unique;
@@ -105,9 +104,11 @@ impl Cluster {
         unblock(move || plane.move_api_server(&address)).await;
     }
 
-    /// The directory of etcd's data, to be emptied or replaced while etcd is stopped.
-    pub fn etcd_data(&self) -> PathBuf {
-        self.plane.etcd_data()
+    /// Changes the data of a private cluster's etcd, which must be stopped.
+    pub async fn change_etcd_data(&self, change: EtcdData) {
+        assert!(self.private, "other tests use this cluster");
+        let plane = self.plane.clone();
+        unblock(move || plane.change_etcd_data(change)).await;
     }
 }
 

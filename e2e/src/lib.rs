@@ -29,7 +29,7 @@ pub mod prelude {
 
     pub use serde_json::{Value, json};
 
-    pub use crate::backend::{Component, OLDER_VERSION, PlaneSpec, TOKEN_SECRET_VERSION};
+    pub use crate::backend::{Component, EtcdData, OLDER_VERSION, PlaneSpec, TOKEN_SECRET_VERSION};
     pub use crate::client::Client;
     pub use crate::cluster::Cluster;
     pub use crate::kinds::*;

@@ -16,7 +16,7 @@ use crate::syncer::{Launch, Syncer};
 /// The label that marks what a syncer made; its value is the tenant's name.
 pub const TENANT_LABEL: &str = "syncer.internal/tenant";
 
-const SHARED: &str = "shared";
+pub(crate) const SHARED: &str = "shared";
 
 /// A tenant and its super cluster. On drop, the tenant's namespaces in a shared super cluster are deleted.
 pub struct Rig {
@@ -31,12 +31,15 @@ pub struct Rig {
 impl Rig {
     /// The tenant that most tests share. Its syncer is running, with DNS and the kubelet API where there is a network.
     pub async fn shared() -> &'static Self {
-        static RUNNING: OnceCell<(Rig, Syncer)> = OnceCell::const_new();
+        static RUNNING: OnceCell<(Rig, Option<Syncer>)> = OnceCell::const_new();
         let start = async || {
             let rig = Self::new(SHARED, Cluster::shared_tenant().await, Cluster::shared_super().await);
+            if backend().deploys_shared_syncer() {
+                return (rig, None);
+            }
             let advertise = backend().host_address().map(|address| format!("--advertise-address={address}"));
             let syncer = rig.syncer().flags(advertise).log_to(rig.shared_log()).start().await;
-            (rig, syncer)
+            (rig, Some(syncer))
         };
         &RUNNING.get_or_init(start).await.0
     }
@@ -61,11 +64,12 @@ impl Rig {
     pub fn syncer(&self) -> Launch {
         // On loopback, the Service `default/kubernetes` has no endpoints to follow.
         let api_address = format!("--tenant-api-address={}", self.tenant.kubeconfig().address());
+        let on_loopback = backend().is_lab() && backend().host_address().is_none();
         Launch::default()
             .tenant_name(&self.name)
             .tenant_kubeconfig(self.tenant.syncer_kubeconfig().path())
             .super_kubeconfig(self.super_.syncer_kubeconfig().path())
-            .flags(backend().host_address().is_none().then_some(api_address))
+            .flags(on_loopback.then_some(api_address))
     }
 
     /// Creates a tenant namespace whose name starts with `prefix`, ready for pods.

@@ -22,6 +22,11 @@ pub fn block_on(future: impl Future<Output = ()> + Send + 'static) {
     let _ = finished.recv();
 }
 
+/// Waits for a future from work that [`unblock`] runs.
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
+    RUNTIME.handle().block_on(future)
+}
+
 /// Runs blocking work without stalling the caller's other tasks, and passes its panic on.
 pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))

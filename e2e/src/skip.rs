@@ -12,6 +12,8 @@ pub enum Need {
     Kubelet,
     /// A network beyond loopback: host addresses, port 53, endpoints for the API servers.
     Network,
+    /// Servers on this machine: audit logs, users of the shared super cluster, schedulers, images and host paths.
+    Lab,
     /// This version of Kubernetes.
     Version(&'static str),
     /// This program on `PATH`.
@@ -24,6 +26,7 @@ impl Need {
         let (met, what) = match self {
             Self::Kubelet => (backend().has_kubelet(), "a kubelet".to_owned()),
             Self::Network => (backend().host_address().is_some(), "a private network".to_owned()),
+            Self::Lab => (backend().is_lab(), "the lab".to_owned()),
             Self::Version(version) => (backend().has_version(version), format!("Kubernetes {version}")),
             Self::Program(program) => (is_on_path(program), program.to_owned()),
         };

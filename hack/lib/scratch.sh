@@ -1,12 +1,17 @@
 # shellcheck shell=bash
 # A lab that lasts as long as the calling script, however that ends. Run from the repository's root.
 
-# Sets LAB, and the other variables of its file "settings".
-start_scratch_lab() { # [MODE]
+make_scratch() { # REMOVER
   SCRATCH=$(mktemp -d "${TMPDIR:-/tmp}/syncer.XXXXXX")
-  trap remove_scratch_lab EXIT
+  # shellcheck disable=SC2064 # the name is known now
+  trap "$1" EXIT
   trap 'exit 130' INT
   trap 'exit 143' TERM HUP
+}
+
+# Sets LAB, and the other variables of its file "settings".
+start_scratch_lab() { # [MODE]
+  make_scratch remove_scratch_lab
   say "starting a super cluster and a tenant"
   hack/lab up "$SCRATCH/lab" "$@"
   # shellcheck source=/dev/null

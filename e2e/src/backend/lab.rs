@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::{Backend, Component, ControlPlane, PlaneSpec};
+use super::{Backend, Component, ControlPlane, EtcdData, PlaneSpec};
 use crate::command::Cleanup;
 use crate::kubeconfig::Kubeconfig;
 
@@ -56,6 +56,10 @@ impl Backend for Lab {
         self.plane("tenant", None)
     }
 
+    fn deploys_shared_syncer(&self) -> bool {
+        false
+    }
+
     fn start_plane(&self, name: &str, spec: &PlaneSpec) -> Arc<dyn ControlPlane> {
         let mut arguments = vec![name.to_owned()];
         arguments.extend(spec.version.iter().map(|version| format!("--version={version}")));
@@ -66,6 +70,10 @@ impl Backend for Lab {
         let cleanup = Cleanup::new([&self.script, "stop", &self.directory, name]);
         self.call("plane", &arguments.iter().map(String::as_str).collect::<Vec<_>>());
         self.plane(name, Some(cleanup))
+    }
+
+    fn is_lab(&self) -> bool {
+        true
     }
 
     fn has_kubelet(&self) -> bool {
@@ -130,8 +138,14 @@ impl ControlPlane for Plane {
         self.file(".audit")
     }
 
-    fn etcd_data(&self) -> PathBuf {
-        self.file("/etcd")
+    fn change_etcd_data(&self, change: EtcdData) {
+        let script = match change {
+            EtcdData::Save => "rm -rf saved && cp -R etcd saved",
+            EtcdData::Erase => "rm -r etcd",
+            EtcdData::Restore => "rm -rf etcd && mv saved etcd",
+        };
+        let status = Command::new("sh").args(["-c", script]).current_dir(self.file("")).status();
+        assert!(status.is_ok_and(|status| status.success()), "`{script}` failed in {}", self.name);
     }
 
     fn stop(&self, component: Component) {

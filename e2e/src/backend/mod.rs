@@ -1,6 +1,7 @@
 //! Where clusters come from. The rest of the harness knows only these two traits.
 
 mod lab;
+mod pods;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -14,10 +15,13 @@ pub const NEWER_VERSION: &str = "1.34.3";
 /// A version that still makes a token Secret for every ServiceAccount.
 pub const TOKEN_SECRET_VERSION: &str = "1.23.6";
 
-/// The back end that this process runs in.
+/// The back end that this process runs in: the cluster of `E2E_KUBECONFIG` if that is set, else a lab.
 pub fn backend() -> &'static dyn Backend {
-    static LAB: LazyLock<lab::Lab> = LazyLock::new(lab::Lab::from_environment);
-    &*LAB
+    static BACKEND: LazyLock<Box<dyn Backend>> = LazyLock::new(|| match std::env::var_os("E2E_KUBECONFIG") {
+        Some(kubeconfig) => Box::new(pods::Pods::new(Path::new(&kubeconfig))),
+        None => Box::new(lab::Lab::from_environment()),
+    });
+    &**BACKEND
 }
 
 /// A source of clusters. Methods may block.
@@ -26,8 +30,12 @@ pub trait Backend: Send + Sync {
     fn shared_super(&self) -> Arc<dyn ControlPlane>;
     /// The tenant that most tests share.
     fn shared_tenant(&self) -> Arc<dyn ControlPlane>;
+    /// Whether the shared tenant comes with a syncer, as pods. If not, the harness starts one.
+    fn deploys_shared_syncer(&self) -> bool;
     /// Starts a control plane without nodes, which ends when it is dropped.
     fn start_plane(&self, name: &str, spec: &PlaneSpec) -> Arc<dyn ControlPlane>;
+    /// Whether all servers are processes of this machine. [`crate::skip::Need::Lab`] lists what that allows.
+    fn is_lab(&self) -> bool;
     /// Whether the shared super cluster has a real kubelet.
     fn has_kubelet(&self) -> bool;
     /// The Kubernetes version of the shared tenant.
@@ -36,7 +44,7 @@ pub trait Backend: Send + Sync {
     fn super_version(&self) -> &str;
     /// Whether control planes of this Kubernetes version can be started.
     fn has_version(&self, version: &str) -> bool;
-    /// An address of this host that pods and API servers reach; `None` when there is only loopback.
+    /// An address of this host that pods and API servers reach; `None` when they reach none.
     fn host_address(&self) -> Option<String>;
     /// Like [`Backend::host_address`], but a new one on which every port is free.
     fn new_host_address(&self) -> Option<String>;
@@ -54,8 +62,8 @@ pub trait ControlPlane: Send + Sync {
     fn add_user(&self, name: &str, groups: &[String]) -> Kubeconfig;
     /// The API server's audit log.
     fn audit_log(&self) -> PathBuf;
-    /// The directory of etcd's data, to be emptied or replaced while etcd is stopped.
-    fn etcd_data(&self) -> PathBuf;
+    /// Changes etcd's data, while etcd is stopped.
+    fn change_etcd_data(&self, change: EtcdData);
     /// Kills a component.
     fn stop(&self, component: Component);
     /// Starts a component again, and waits until it serves.
@@ -75,6 +83,17 @@ pub enum Component {
     Controllers,
     /// `kube-scheduler`, if it has one.
     Scheduler,
+}
+
+/// What can happen to the data of a stopped etcd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EtcdData {
+    /// A copy is put aside, in the place of any earlier one.
+    Save,
+    /// etcd starts empty next time.
+    Erase,
+    /// The copy takes the data's place, and is used up.
+    Restore,
 }
 
 /// How a private control plane differs from a stock one without a scheduler.

@@ -1,14 +1,13 @@
 //! Control planes, and the faults that hit their processes.
 
-use std::path::Path;
 use std::time::Duration;
 
 use super::record::Recorder;
 use super::workload::NAMESPACES;
 use crate::backend::Component::{ApiServer, Controllers, Etcd};
+use crate::backend::EtcdData::{Erase, Restore, Save};
 use crate::backend::PlaneSpec;
 use crate::cluster::Cluster;
-use crate::command::Command;
 use crate::kinds::{NAMESPACE, POD, SERVICE_ACCOUNT};
 use crate::objects::{named, pod};
 
@@ -36,10 +35,10 @@ pub async fn restart(cluster: &Cluster) {
 
 /// Serves an empty etcd for a while, with a namespace and a pod of familiar names, and then the old one again.
 pub async fn impersonate(tenant: &Cluster, recorder: &Recorder) {
-    let (data, aside) = (tenant.etcd_data(), tenant.etcd_data().with_extension("aside"));
     recorder.set_blind(true);
     stop(tenant).await;
-    replace(&aside, &data);
+    tenant.change_etcd_data(Save).await;
+    tenant.change_etcd_data(Erase).await;
     serve(tenant).await;
     tenant.create(NAMESPACE, named(NAMESPACES[0])).await;
     tenant.within(NAMESPACES[0]).create(SERVICE_ACCOUNT, named("default")).await;
@@ -47,17 +46,15 @@ pub async fn impersonate(tenant: &Cluster, recorder: &Recorder) {
     tenant.within(NAMESPACES[0]).create(POD, impostor).await;
     tokio::time::sleep(IMPOSTURE).await;
     stop(tenant).await;
-    replace(&data, &aside);
+    tenant.change_etcd_data(Restore).await;
     serve(tenant).await;
     recorder.set_blind(false);
     tenant.resume(Controllers).await;
 }
 
 pub async fn snapshot(tenant: &Cluster) {
-    let data = tenant.etcd_data();
     tenant.stop(Etcd).await;
-    let paths = [data.display().to_string(), data.with_extension("snapshot").display().to_string()];
-    Command::new("cp").args(["-R", &paths[0], &paths[1]]).run().await;
+    tenant.change_etcd_data(Save).await;
     tenant.resume(Etcd).await;
     tenant.resume(ApiServer).await;
 }
@@ -66,7 +63,7 @@ pub async fn restore(tenant: &Cluster, recorder: &Recorder) {
     recorder.set_blind(true);
     stop(tenant).await;
     recorder.end_era();
-    replace(&tenant.etcd_data(), &tenant.etcd_data().with_extension("snapshot"));
+    tenant.change_etcd_data(Restore).await;
     serve(tenant).await;
     recorder.begin_era().await;
     recorder.set_blind(false);
@@ -82,9 +79,4 @@ async fn stop(cluster: &Cluster) {
 async fn serve(cluster: &Cluster) {
     cluster.resume(Etcd).await;
     cluster.resume(ApiServer).await;
-}
-
-fn replace(old: &Path, new: &Path) {
-    let _ = std::fs::remove_dir_all(old);
-    std::fs::rename(new, old).unwrap_or_else(|error| panic!("{}: {error}", new.display()));
 }

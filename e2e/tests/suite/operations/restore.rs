@@ -118,7 +118,7 @@ async fn lose_etcd(rig: &Rig, syncer: &Replica, ns: &Namespace) {
     syncer.wait_metric("syncer_requests_total", r#"code="0""#, |count| count > 0.0).await;
     syncer.assert_healthy().await;
     syncer.assert_resolves(ns, "web").await;
-    std::fs::remove_dir_all(rig.tenant.etcd_data()).unwrap();
+    rig.tenant.change_etcd_data(EtcdData::Erase).await;
     for component in [Component::Etcd, Component::ApiServer, Component::Controllers] {
         rig.tenant.resume(component).await;
     }
