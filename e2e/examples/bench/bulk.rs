@@ -58,7 +58,7 @@ pub async fn secrets(stage: &Stage) -> Value {
     let copying = process::peak_mib(&syncer);
 
     // A deleted copy that sorts last comes back only after both sides have been listed to the end.
-    let copies = rig.existing_namespace("large").super_;
+    let copies = rig.super_.within(&format!("{}--large", rig.name));
     large.create(SECRET, secret("zz", &[])).await;
     copies.wait_exists(SECRET, "zz").await;
     syncer.kill();
@@ -87,7 +87,7 @@ pub async fn fairness(stage: &Stage) -> Value {
     let mut syncer = stage.syncer().await;
     stage.one_pod(&quiet, "warm").await;
     stage.one_pod(&busy, "old").await;
-    let copies = rig.existing_namespace("busy").super_;
+    let copies = rig.super_.within(&format!("{}--busy", rig.name));
     let tokens = format!("syncer.internal.token.{}", uid(&busy.get(POD, "old").await));
 
     syncer.signal("STOP");
