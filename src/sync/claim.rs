@@ -44,11 +44,11 @@ async fn create(job: &Job) -> Result {
         return Ok(());
     };
     let value = original.value()?;
-    let stand_in = live_stand_in(job, &value).await?;
+    let stand_in = live_volume(job, &value).await?.filter(|volume| Marks::of(volume).belong_to(&job.rules.tenant));
     if original.deleting {
         return Ok(());
     }
-    if claim::was_bound(&value) || stand_in.as_ref().is_some_and(|volume| is_for(volume, &original)) {
+    if claim::was_bound(&value) || stand_in.as_ref().is_some_and(|volume| stands_for(volume, &value)) {
         return report_lost(job, &original, &value, stand_in).await;
     }
     if let Err(refusal) = claim::admit(&value) {
@@ -56,6 +56,7 @@ async fn create(job: &Job) -> Result {
         return Ok(());
     }
     job.ready_namespace()?;
+    require_own_source(job, &original, &value).await?;
     let value = set_finalizer(job, &value, true).await?;
     let wish = claim::wish(&job.rules, &value);
     job.send(&Pair { original: Arc::new(original), value, copy: None }, &wish).await.map(drop)
@@ -106,8 +107,9 @@ async fn release(job: &Job, original: &Object, value: &Value) -> Result {
         return Ok(());
     }
     if let Some(copy) = job.live_copy(&original.uid).await?.filter(|copy| !copy.deleting) {
-        let stand_in = live_stand_in(job, value).await?.map(|volume| volume.value()).transpose()?;
-        if stand_in.is_some_and(|volume| volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain") {
+        // Whatever its marks: the tenant has asked to keep this claim's data.
+        let volume = live_volume(job, value).await?.map(|volume| volume.value()).transpose()?;
+        if volume.is_some_and(|volume| volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain") {
             let message = "The volume's reclaim policy is Retain, so the data is kept; the operator can hand it to a new claim of this name";
             job.report(original, Reason::ClaimKept, message).await;
         } else {
@@ -129,13 +131,29 @@ async fn set_finalizer(job: &Job, claim: &Value, held: bool) -> Result<Value> {
     Ok(job.originals(Kind::CLAIM).write(&job.key.namespace, &job.key.name, Write::Replace(&next)).await?.value()?)
 }
 
-async fn live_stand_in(job: &Job, claim: &Value) -> Result<Option<Object>> {
-    let volume = job.tenant.get(Kind::VOLUME, "", &claim::stand_in_name(claim)).await?;
-    Ok(volume.filter(|volume| Marks::of(volume).belong_to(&job.rules.tenant)))
+async fn live_volume(job: &Job, claim: &Value) -> Result<Option<Object>> {
+    Ok(job.tenant.get(Kind::VOLUME, "", &claim::stand_in_name(claim)).await?)
 }
 
-fn is_for(stand_in: &Object, claim: &Object) -> bool {
-    stand_in.value().is_ok_and(|volume| volume["spec"]["claimRef"]["uid"] == *claim.uid)
+/// A claim that has never had a copy may have named a retained stand-in, and been bound to it.
+fn stands_for(stand_in: &Object, claim: &Value) -> bool {
+    let is_picked = !text(&claim["spec"]["volumeName"]).is_empty() && !claim::has_finalizer(claim, FINALIZER);
+    !is_picked && stand_in.value().is_ok_and(|volume| volume["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"])
+}
+
+/// A clone would read kept data just as a pod would.
+async fn require_own_source(job: &Job, original: &Object, value: &Value) -> Result {
+    let Some(name) = claim::cloned(value) else { return Ok(()) };
+    let key = job.key.sibling(Kind::CLAIM, name);
+    // Before the reads, so that a change during them is not missed.
+    job.wake_on_verdict(&key);
+    let Slot::Ours(copy) = job.slot(&key, true, Haste::Now).await? else { return Ok(()) };
+    if job.tenant.get(Kind::CLAIM, &key.namespace, name).await?.is_some_and(|source| *source.uid == copy.of) {
+        return Ok(());
+    }
+    let message = format!("The claim waits for its source {name}, whose name holds an earlier claim's data");
+    job.report(original, Reason::ClaimKept, &message).await;
+    Err(Error::Waiting)
 }
 
 /// A new copy would be empty. Without its volume the tenant's binder marks the claim `Lost`.

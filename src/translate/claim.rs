@@ -14,6 +14,19 @@ pub const DRIVER: &str = "syncer.internal";
 const BINDERS: [&str; 4] =
     ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "volume.alpha.kubernetes.io/"];
 
+/// Older than `storageClassName`, and Kubernetes still gives it precedence.
+const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+
+fn class(claim: &Value) -> &Value {
+    claim["metadata"]["annotations"].get(CLASS_ANNOTATION).unwrap_or(&claim["spec"]["storageClassName"])
+}
+
+/// The claim that this one is to be a clone of. The API server sets `dataSource` from a `dataSourceRef`.
+pub fn cloned(claim: &Value) -> Option<&str> {
+    let source = &claim["spec"]["dataSource"];
+    (source["kind"] == Kind::CLAIM.name() && text(&source["apiGroup"]).is_empty()).then(|| text(&source["name"]))
+}
+
 pub fn has_finalizer(claim: &Value, finalizer: &str) -> bool {
     items(&claim["metadata"]["finalizers"]).iter().any(|held| held == finalizer)
 }
@@ -37,8 +50,8 @@ pub fn admit(claim: &Value) -> Result<(), Refusal> {
     let fault = match () {
         () if !text(&spec["volumeName"]).is_empty() => "names a volume",
         () if !spec["selector"].is_null() => "has a selector",
-        () if spec["storageClassName"] == "" => "has an empty storage class",
-        () if spec["storageClassName"].is_null() => "names no storage class, and none is the default",
+        () if class(claim) == "" => "has an empty storage class",
+        () if class(claim).is_null() => "names no storage class, and none is the default",
         () => return Ok(()),
     };
     Err(Refusal(format!("The claim {fault}: in this cluster only a storage class can provide a volume")))
@@ -49,6 +62,7 @@ pub fn wish(rules: &Rules, original: &Value) -> Wish {
     object(at(&mut copy, "metadata/annotations"))
         .retain(|key, _| !BINDERS.iter().any(|prefix| key.starts_with(prefix)));
     take(at(&mut copy, "spec"), "volumeName");
+    put(at(&mut copy, "spec"), "storageClassName", class(original).clone());
     each_mut(&mut copy, "spec/dataSourceRef/namespace", &mut |namespace| {
         *namespace = rules.tenant.namespace(text(namespace)).into();
     });
@@ -77,7 +91,7 @@ pub fn stand_in(rules: &Rules, claim: &Value, copy: &Value) -> Value {
             },
             "csi": {"driver": DRIVER, "volumeHandle": metadata["uid"]},
             "persistentVolumeReclaimPolicy": "Delete",
-            "storageClassName": spec["storageClassName"],
+            "storageClassName": class(claim),
             "volumeAttributesClassName": spec["volumeAttributesClassName"],
             "volumeMode": spec["volumeMode"],
         },
@@ -105,6 +119,13 @@ mod tests {
         assert!(!admitted(json!({"storageClassName": "fast", "selector": {}})));
         assert!(!admitted(json!({"storageClassName": ""})));
         assert!(!admitted(json!({})));
+    }
+
+    #[test]
+    fn the_class_annotation_beats_the_field() {
+        let claim = |class: &str| json!({"metadata": {"annotations": {CLASS_ANNOTATION: class}}, "spec": {"storageClassName": "b"}});
+        assert_eq!(wish(&Rules::example(), &claim("a")).copy["spec"]["storageClassName"], "a");
+        assert!(admit(&claim("a")).is_ok() && admit(&claim("")).is_err());
     }
 
     #[test]

@@ -16,6 +16,10 @@ async fn a_claim_is_bound_expanded_and_deleted_and_shows_no_backend() {
     let ns = Rig::shared().await.namespace("claim").await;
     let storage = Provisioner::start(&ns.super_, "Immediate").await;
     let class = ns.tenant.wait_exists(STORAGE_CLASS, &storage.class).await;
+    let annotations = json!({"volume.beta.kubernetes.io/storage-class": storage.class});
+    let annotated = json!({"metadata": {"annotations": annotations}, "spec": {"storageClassName": null}});
+    ns.tenant.create(CLAIM, merged(storage.claim("annotated"), annotated)).await;
+    wait_bound(&ns, "annotated").await;
     ns.tenant.create(CLAIM, storage.claim("data")).await;
     let claim = wait_bound(&ns, "data").await;
     let volume = text(&claim["spec"]["volumeName"]);
@@ -119,7 +123,8 @@ async fn data_goes_only_with_a_seen_deletion_and_is_never_made_anew() {
     let kept = ns.super_.list(CLAIM).await.split_off(2);
     let retained = ns.tenant.get(CLAIM, "retained").await;
     let stand_in = text(&retained["spec"]["volumeName"]);
-    ns.tenant.patch(VOLUME, stand_in, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await;
+    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+    ns.tenant.patch(VOLUME, stand_in, merged(retain, json!({"metadata": {"labels": null}}))).await;
 
     syncer.kill();
     for claim in ["deleted", "retained", "vanished"] {
@@ -146,6 +151,19 @@ async fn data_goes_only_with_a_seen_deletion_and_is_never_made_anew() {
     let event = ns.tenant.wait_event("successor", "WaitingForDependency").await;
     assert!(text(&event["message"]).contains("vanished"), "{event}");
     assert_eq!(ns.super_.find(POD, "successor").await, None);
+
+    // Nor does a clone, or a claim that names the released stand-in.
+    let source = json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "retained"}}});
+    ns.tenant.create(CLAIM, merged(storage.claim("clone"), source)).await;
+    ns.tenant.wait_event("clone", "ClaimKept").await;
+    let labels = json!({"syncer.internal/tenant": rig.name});
+    ns.tenant.patch(VOLUME, stand_in, json!({"metadata": {"labels": labels}, "spec": {"claimRef": null}})).await;
+    syncer.kill();
+    ns.tenant.create(CLAIM, merged(storage.claim("reuse"), json!({"spec": {"volumeName": stand_in}}))).await;
+    wait_bound(&ns, "reuse").await;
+    syncer.restart().await;
+    ns.tenant.wait_event("reuse", "PolicyRefused").await;
+    assert!(ns.tenant.get(VOLUME, stand_in).await["metadata"]["deletionTimestamp"].is_null());
 
     rig.tenant.delete(NAMESPACE, &ns.name).await;
     syncer.wait_log("keeping a deleted namespace's copy").await;
