@@ -74,3 +74,18 @@ async fn a_drain_waits_for_each_kind_of_budget_and_then_goes_on() {
     assert!(status.success());
     assert!(ns.super_.list(POD).await.iter().all(|pod| pod["spec"]["nodeName"] != "old"));
 }
+
+#[tokio::test]
+async fn a_share_of_pods_that_the_tenant_cannot_count_allows_no_disruption() {
+    let ns = Rig::shared().await.namespace("uncounted").await;
+    ns.tenant.create(POD, pod("bare").label("app", "bare").unschedulable()).await;
+    ns.tenant.create(JOB, job(pod("job").label("app", "job").unschedulable())).await;
+    for (app, reason) in [("bare", "InsufficientPods"), ("job", "SyncFailed")] {
+        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": app}}});
+        ns.tenant.create(DISRUPTION_BUDGET, merged(named(app), json!({"spec": spec}))).await;
+        ns.tenant
+            .wait(DISRUPTION_BUDGET, app, |budget| condition(budget, "DisruptionAllowed")["reason"] == reason)
+            .await;
+        ns.super_.wait(DISRUPTION_BUDGET, app, |copy| copy["spec"]["minAvailable"] == i32::MAX).await;
+    }
+}
