@@ -2,6 +2,7 @@
 
 use crate::translate::json::{array, at, dropped, each_mut, fields, find, items, put, retain, take, text};
 use crate::translate::names::{TenantName, in_tenant_terms, with_own_uid};
+use crate::translate::references::containers;
 use crate::translate::status::renumber;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -80,6 +81,7 @@ pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Valu
         });
     }
     each_mut(&mut status, "conditions/*", &mut |condition| {
+        hide_added_containers(pod, condition);
         let before = find(&own["conditions"], "type", &condition["type"]).unwrap_or(&Value::Null);
         // Binding has set this one, at another time, and that is no reason to write.
         if condition["type"] == "PodScheduled" && condition["status"] == "True" && before["status"] == "True" {
@@ -90,6 +92,23 @@ pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Valu
     let mut next = pod.clone();
     put(&mut next, "status", status);
     next
+}
+
+/// The kubelet lists containers by name, as in `containers with unready status: [app mesh]`.
+fn hide_added_containers(pod: &Value, condition: &mut Value) {
+    if !matches!(text(&condition["reason"]), "ContainersNotReady" | "ContainersNotInitialized") {
+        return;
+    }
+    let is_own = |name: &&str| containers(&pod["spec"]).any(|own| own["name"] == *name);
+    let own_part = |part: &str| match part.strip_suffix(']').and_then(|part| part.split_once('[')) {
+        Some((what, names)) => {
+            let names = Vec::from_iter(names.split(' ').filter(is_own));
+            (!names.is_empty()).then(|| format!("{what}[{}]", names.join(" ")))
+        }
+        None => Some(part.to_owned()),
+    };
+    let message = Vec::from_iter(text(&condition["message"]).split(", ").filter_map(own_part)).join(", ");
+    put(condition, "message", (!message.is_empty()).then_some(message).into());
 }
 
 fn is_standard(kind: &Value) -> bool {
@@ -215,6 +234,18 @@ mod tests {
         assert_eq!(next["status"], expected);
         assert_eq!(up(&tenant(), &next, &copy(), true), next);
         assert_eq!(up(&tenant(), &pod(), &copy(), false)["status"]["observedGeneration"], Value::Null);
+    }
+
+    #[test]
+    fn a_condition_names_only_the_tenants_containers() {
+        let shown = |message: &str| {
+            let mut copy = copy();
+            copy["status"]["conditions"] =
+                json!([{"type": "Ready", "reason": "ContainersNotReady", "message": message}]);
+            up(&tenant(), &pod(), &copy, true)["status"]["conditions"][1]["message"].clone()
+        };
+        assert_eq!(shown("unknown status: [mesh], unready status: [mesh app]"), "unready status: [app]");
+        assert_eq!(shown("incomplete status: [syncer-hosts]"), Value::Null);
     }
 
     #[test]
