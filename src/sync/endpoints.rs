@@ -61,13 +61,15 @@ fn is_selectorless(service: &Object) -> bool {
 /// Also gives the outcome of asking for the API server's addresses: a failure must not keep a lost address in the copy.
 async fn allowed_addresses(job: &Job, pair: &Pair) -> Result<(BTreeSet<IpAddr>, Result)> {
     let (mut allowed, mut others) = (BTreeSet::new(), BTreeSet::new());
+    let is_api = service::is_api(&job.key.sibling(Kind::SERVICE, job.key.name.clone()));
     for address in endpoints::addresses(&pair.value) {
         if job.rules.policy.endpoint_cidrs.iter().any(|cidr| cidr.contains(&address)) {
             allowed.insert(address);
             continue;
         }
         job.queue.add_on(&job.key, &address_topic(Some(address)), Priority::Fresh);
-        if job.index.addresses.contains(&address) { &mut allowed } else { &mut others }.insert(address);
+        // Below, what the API server's copy holds stays, and a pod's address would outlast the pod.
+        if !is_api && job.index.addresses.contains(&address) { &mut allowed } else { &mut others }.insert(address);
     }
     if others.is_empty() {
         return Ok((allowed, Ok(())));
@@ -75,9 +77,7 @@ async fn allowed_addresses(job: &Job, pair: &Pair) -> Result<(BTreeSet<IpAddr>, 
     let versions = job.tenant.read::<Value>("/api").await;
     let mut servers = api_server_addresses(job, versions.as_ref().unwrap_or(&Value::Null)).await;
     // Only the replica that answers can vouch for itself, so those that did so earlier stay.
-    if let Some(copy) =
-        pair.copy.as_ref().filter(|_| service::is_api(&job.key.sibling(Kind::SERVICE, job.key.name.clone())))
-    {
+    if let Some(copy) = pair.copy.as_ref().filter(|_| is_api) {
         servers.extend(endpoints::addresses(&copy.object.value()?));
     }
     if !others.is_subset(&servers) && !job.copies.are_listed(Kind::POD) {

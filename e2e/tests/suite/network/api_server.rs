@@ -117,7 +117,7 @@ async fn pods_follow_a_moved_api_server_past_a_dead_api_service() {
     rig.tenant.wait(API_SERVICE, "v1.dead.example.com", |api| condition(api, "Available")["status"] == "False").await;
     let mut syncer = rig.syncer().advertised().flag("--cluster-domain=tenant.test").start().await;
     let (ns, default) = (rig.namespace("moved").await, rig.existing_namespace("default"));
-    ns.run(pod("client").spec(json!({"hostname": "client", "subdomain": "apps"}))).await;
+    let client = ns.run(pod("client").spec(json!({"hostname": "client", "subdomain": "apps"}))).await;
     let ask = ask_api_server("$KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT");
     ns.wait_output("client", &ask, "200").await;
     assert_eq!(ns.exec("client", "hostname -f").await.trim(), format!("client.apps.{}.svc.tenant.test", ns.name));
@@ -148,5 +148,13 @@ async fn pods_follow_a_moved_api_server_past_a_dead_api_service() {
     forged["metadata"]["name"] = json!("forged");
     default.tenant.create(ENDPOINT_SLICE, forged).await;
     wait_warning(&default, "forged", "PolicyRemoved", "192.0.2.7").await;
+    let own_pod = json!([{"op": "add", "path": "/endpoints/-", "value": {"addresses": [pod_ip(&client)]}}]);
+    // The API server undoes this every ten seconds.
+    eventually("not even the tenant's own pod gets in", async || {
+        default.tenant.try_patch(ENDPOINT_SLICE, "kubernetes", own_pod.clone()).await?;
+        let events = Value::from(default.tenant.events("kubernetes").await).to_string();
+        ensure(events.contains(&format!("{} gets no traffic", pod_ip(&client))), events)
+    })
+    .await;
     wait_routed(&default, "kubernetes", &[&address]).await;
 }
