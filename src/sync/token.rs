@@ -45,7 +45,7 @@ pub async fn reconcile(job: &Job) -> Result {
     if is_finished(&value) || secret.is_none() && !owed && !has_copy(job, pod_name, uid) {
         return Ok(());
     }
-    renew(job, &pod, uid, &value["spec"], secret.as_deref()).await?;
+    renew(job, &pod, uid, &value["spec"], cache.zip(secret)).await?;
     if job.owes_verdict() {
         job.give_verdict(started, &Ok(Verdict::Copied), Some(true));
     }
@@ -82,7 +82,9 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
 }
 
 /// Makes the tokens that are missing or due, and sets the time for the next.
-async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, secret: Option<&Object>) -> Result {
+async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, held: Option<(Arc<Cache>, Arc<Object>)>) -> Result {
+    let (cache, secret) = held.unzip();
+    let secret = secret.as_deref();
     let stored = secret.map(Object::value).transpose()?;
     let schedule = stored.as_ref().map(token::schedule).unwrap_or_default();
     let due = due(token::requests(spec), &schedule, Timestamp::now());
@@ -90,7 +92,8 @@ async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, secret: Option<
         set_timer(&job.queue, &job.key, &schedule, Timestamp::now());
         return Ok(());
     }
-    let cache = job.destination(Kind::SECRET)?;
+    // A running pod's tokens do not wait for a change to its namespace's set-up.
+    let cache = cache.map_or_else(|| job.destination(Kind::SECRET), Ok)?;
     let (mut minted, mut outcome) = (Vec::new(), Ok(()));
     for (key, request) in &due {
         match mint(job, pod, text(&spec["serviceAccountName"]), key, request).await {

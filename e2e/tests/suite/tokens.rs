@@ -189,6 +189,28 @@ async fn tokens_hold_a_pod(spec: PlaneSpec, make_secret: bool) {
 }
 
 #[tokio::test]
+async fn a_set_up_that_fails_holds_new_pods_and_no_renewal() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let mut syncer = rig.syncer().start().await;
+    let ns = rig.namespace("set-up").await;
+    let app = ns.tenant.create(POD, pod("app").unschedulable()).await;
+    ns.super_.wait_exists(POD, "app").await;
+    syncer.kill();
+
+    let tokens = format!("syncer.internal.token.{}", uid(&app));
+    let overdue = json!({"metadata": {"annotations": {"syncer.internal/tokens": "{}"}}});
+    let before = ns.super_.patch(SECRET, &tokens, overdue).await;
+    let proxy = rig.super_.proxy();
+    let failing = proxy.inject(Fault::Refuse(500), |request| request.is("list", QUOTA));
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).flag("--pod-security=privileged").start().await;
+    ns.tenant.create(POD, pod("new").unschedulable()).await;
+    ns.super_.wait(SECRET, &tokens, |secret| secret["data"] != before["data"]).await;
+    assert_eq!(ns.super_.find(POD, "new").await, None);
+    drop(failing);
+    ns.super_.wait_exists(POD, "new").await;
+}
+
+#[tokio::test]
 #[ignore = "slow"]
 async fn a_ten_minute_token_is_replaced_in_time_across_a_restart() {
     needs!(Need::Kubelet);
