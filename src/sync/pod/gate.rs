@@ -11,7 +11,11 @@ use crate::translate::event::Reason;
 use crate::translate::json::{find, text};
 use crate::translate::references::Reference;
 use std::collections::HashSet;
+use std::time::Duration;
 use tokio::time::Instant;
+
+/// How long a wait for something that is on its way goes unreported.
+const QUIET_WAIT: Duration = Duration::from_secs(10);
 
 /// One pod's wait, across the runs that it takes.
 pub struct Wait {
@@ -20,6 +24,7 @@ pub struct Wait {
     /// Only reads that start after this count.
     seen: Instant,
     deadline: Instant,
+    quiet_until: Instant,
     /// Passed, one way or another, and not to be waited for again.
     settled: HashSet<Key>,
     /// Found to be token Secrets by this pod's own read.
@@ -42,6 +47,7 @@ impl<'a> Gate<'a> {
             // A second attempt comes later, and asks again.
             seen: if newborn { pod.object.seen } else { Instant::now() },
             deadline: Instant::now() + job.settings.dependency_timeout,
+            quiet_until: Instant::now() + QUIET_WAIT,
             settled: HashSet::new(),
             tokens: HashSet::new(),
         });
@@ -71,19 +77,17 @@ impl<'a> Gate<'a> {
 
     /// As [`Self::hold`], for something that normally arrives in a moment: it is reported only if it does not.
     pub async fn hold_quietly(&mut self, needed: &Key, reason: Reason, why: impl FnOnce() -> String) {
-        if self.is_overdue() && !self.job.settings.dependency_timeout.is_zero() {
+        if Instant::now() >= self.wait.quiet_until {
             self.hold(needed, reason, &why()).await;
         } else {
-            self.hold_until_deadline(needed);
+            self.hold_until(needed, self.wait.quiet_until);
         }
     }
 
-    fn hold_until_deadline(&mut self, needed: &Key) {
+    fn hold_until(&mut self, needed: &Key, when: Instant) {
         self.closed = true;
         self.job.wake_on_verdict(needed);
-        if !self.is_overdue() {
-            self.job.queue.add_at(self.job.key.clone(), self.wait.deadline, Priority::Urgent);
-        }
+        self.job.queue.add_at(self.job.key.clone(), when, Priority::Urgent);
     }
 
     fn is_overdue(&self) -> bool {
@@ -104,7 +108,7 @@ impl<'a> Gate<'a> {
     /// A Service without a copy, whose address the kubelet is to put into the pod's variables.
     pub fn prefer_service(&mut self, service: &Key) {
         if !self.is_overdue() && self.job.verdict_on(service, self.wait.seen).is_none() {
-            self.hold_until_deadline(service);
+            self.hold_until(service, self.wait.deadline);
         }
     }
 
@@ -172,7 +176,7 @@ impl<'a> Gate<'a> {
                 return Ok(true);
             }
             (false, failure) => {
-                self.hold_until_deadline(key);
+                self.hold_until(key, self.wait.deadline);
                 if let Some((_, cause)) = failure {
                     self.job
                         .report(
