@@ -71,6 +71,11 @@ impl Kind {
         self.0.name
     }
 
+    /// `RESOURCE[.GROUP]`, as kubectl and `--sync` name it.
+    pub fn resource(self) -> String {
+        format!("{}.{}", self.0.plural, self.0.group).trim_end_matches('.').into()
+    }
+
     pub fn api_version(self) -> String {
         match self.0.group {
             "" => self.0.version.to_owned(),

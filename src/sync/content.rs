@@ -8,6 +8,7 @@ use crate::api::{self, Kind, Object, Write};
 use crate::engine::Cache;
 use crate::translate::content::{self, Fix};
 use crate::translate::json::text;
+use crate::translate::references;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -126,7 +127,13 @@ pub async fn write(cache: &Cache, body: &Value, write: Write<'_>) -> Result<Obje
 async fn delete_unreferenced(job: &Job, copy: &Copy) -> Result {
     for kind in [Kind::POD].into_iter().chain(job.settings.extra(Kind::INGRESS).map(|extra| extra.kind)) {
         for referrer in job.tenant.list(kind, &job.key.namespace, &[]).await? {
-            let references = index::references_of(job, kind, &referrer.value()?);
+            // An Ingress's class is known from a cache only, so one that still has its copy counts.
+            let copy =
+                job.copies.get(kind, &job.key.namespace).and_then(|it| it.peek(&it.scope.namespace, &referrer.name));
+            let references = match copy {
+                Some(_) => references::of(kind, &referrer.value()?),
+                None => index::references_of(job, kind, &referrer.value()?),
+            };
             if references.iter().any(|reference| reference.kind == job.key.kind && reference.name == *job.key.name) {
                 return Err(Error::Behind("the index of references"));
             }

@@ -14,8 +14,8 @@ pub async fn reconcile(job: &Job) -> Result {
     let Some(source) = events.peek(&events.scope.namespace, &job.key.name) else { return Ok(()) };
     let source = source.value()?;
     let subject = &source["involvedObject"];
-    let is_subjects =
-        |kind: &Kind| subject["kind"] == kind.name() && text(&subject["apiVersion"]).starts_with(kind.0.group);
+    let (group, _) = text(&subject["apiVersion"]).split_once('/').unwrap_or_default();
+    let is_subjects = |kind: &Kind| subject["kind"] == kind.name() && group == kind.0.group;
     let Some(kind) =
         job.settings.copied_kinds().find(is_subjects).filter(|_| source["source"]["component"] != "syncer")
     else {

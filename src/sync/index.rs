@@ -1,10 +1,10 @@
 //! Look-ups across pods that would otherwise take a scan: who uses a node, an address, or a Secret.
 
-use super::Syncer;
+use super::{Syncer, ingress};
 use crate::api::{Kind, Object, Resource};
 use crate::engine::{Change, Key, Priority};
+use crate::translate::marks;
 use crate::translate::references::{self, Reference};
-use crate::translate::{ingress, marks};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -98,8 +98,9 @@ struct PodIp {
     ip: String,
 }
 
-pub fn is_unplaced(pod: &Object) -> bool {
-    pod.view::<PodView>().spec.node_name.is_empty()
+/// Empty for a pod that has none yet.
+pub fn node_of(pod: &Object) -> String {
+    pod.view::<PodView>().spec.node_name
 }
 
 /// The node whose mirror this tenant's pod keeps. A DaemonSet's pod is only there because the mirror is.
@@ -137,10 +138,10 @@ pub fn addresses_changed(syncer: &Syncer, change: &Change<'_>) {
     }
 }
 
-/// What an original needs in the super cluster. A refused Ingress needs nothing there, least of all its private key.
+/// What an original needs in the super cluster. An Ingress that stays behind needs nothing, least of all its key.
 pub fn references_of(syncer: &Syncer, kind: Kind, original: &Value) -> Vec<Reference> {
-    let is_refused = kind == Kind::INGRESS && ingress::wish(&syncer.rules, original).is_err();
-    if is_refused { Vec::new() } else { references::of(kind, original) }
+    let stays_behind = kind == Kind::INGRESS && !ingress::goes_down(syncer, original);
+    if stays_behind { Vec::new() } else { references::of(kind, original) }
 }
 
 pub fn references_changed(syncer: &Syncer, referrer: &Key, object: Option<&Object>) {

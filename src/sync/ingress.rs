@@ -2,7 +2,7 @@
 
 use super::job::{Job, Part};
 use super::pair::Pair;
-use super::{Error, Result};
+use super::{Error, Result, Syncer};
 use crate::api::Kind;
 use crate::translate::event::Reason;
 use crate::translate::ingress;
@@ -13,11 +13,7 @@ use serde_json::Value;
 pub async fn reconcile(job: &Job) -> Result {
     let Some(pair) = job.pair(true).await? else { return Ok(()) };
     let class = ingress::class(&pair.value);
-    let is_tenants_own = job
-        .originals(Kind::INGRESS_CLASS)
-        .peek("", class)
-        .is_some_and(|own| !Marks::of(&own).belong_to(&job.rules.tenant));
-    if is_tenants_own {
+    if is_tenants_own(job, class) {
         return job.withdraw(&pair).await;
     }
     if job.shared(Kind::INGRESS_CLASS).peek("", class).is_none() {
@@ -34,6 +30,21 @@ pub async fn reconcile(job: &Job) -> Result {
             retire(job, &pair).await
         }
     }
+}
+
+fn is_tenants_own(syncer: &Syncer, class: &str) -> bool {
+    syncer
+        .originals(Kind::INGRESS_CLASS)
+        .peek("", class)
+        .is_some_and(|own| !Marks::of(&own).belong_to(&syncer.rules.tenant))
+}
+
+/// Whether this Ingress is to have a copy, as far as the caches know.
+pub fn goes_down(syncer: &Syncer, original: &Value) -> bool {
+    let class = ingress::class(original);
+    !is_tenants_own(syncer, class)
+        && syncer.shared(Kind::INGRESS_CLASS).peek("", class).is_some()
+        && ingress::wish(&syncer.rules, original).is_ok()
 }
 
 /// Takes back the copy, and then the address that no longer serves this Ingress.

@@ -35,9 +35,10 @@ pub use identity::{foreign_identity, identity_of, wrong_identity};
 pub use vitals::Vitals;
 
 use crate::api::{Cluster, Gate, Kind, Offered};
-use crate::engine::{Cache, Pacer, Queue};
+use crate::engine::{Cache, Key, Pacer, Queue};
 use crate::translate::Rules;
 use error::{Error, Result};
+use parking_lot::Mutex;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -120,6 +121,9 @@ pub struct Syncer {
     pods: pod::Memory,
     released: service::Released,
     reports: report::Unsent,
+    /// The UIDs of deleted originals of `--sync` kinds, until their copies have gone. Once their definition has gone
+    /// too, no read can confirm the deletion.
+    seen_deleted: Mutex<HashMap<Key, Box<str>>>,
 }
 
 impl Syncer {
@@ -141,6 +145,7 @@ impl Syncer {
             pods: pod::Memory::default(),
             released: service::Released::default(),
             reports: report::Unsent::default(),
+            seen_deleted: Mutex::default(),
             vitals: Vitals::default(),
             rules,
             settings,

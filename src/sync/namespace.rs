@@ -7,7 +7,7 @@ use crate::api::{Kind, Object, Write};
 use crate::engine::{Change, Key, Priority};
 use crate::translate::event::Reason;
 use crate::translate::json::{self, at, object, text};
-use crate::translate::marks::{self, Marks, READY};
+use crate::translate::marks::{self, EXTRA_KINDS, Marks, READY};
 use crate::translate::{names, namespace, sent};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -167,6 +167,10 @@ async fn update(job: &Job, original: &Object, copy: &Object, ready: &str) -> Res
     if !ready.is_empty() {
         object(at(&mut wish, "metadata/annotations")).insert(READY.into(), ready.into());
     }
+    let extra_kinds = Vec::from_iter(job.settings.extra_kinds.iter().map(|extra| extra.kind.resource()));
+    if !extra_kinds.is_empty() {
+        object(at(&mut wish, "metadata/annotations")).insert(EXTRA_KINDS.into(), extra_kinds.join(",").into());
+    }
     job.converge(job.shared(Kind::NAMESPACE), Part::Body, &copy.value()?, |live| sent::merge_metadata(live, &wish))
         .await?;
     set_up
@@ -178,10 +182,10 @@ async fn set_up(job: &Job, name: &str, is_new: bool) -> Result {
         for (kind, template) in job.stamped_objects() {
             ensure(job, kind, namespace::stamp(&job.rules, kind, &template, name), is_new).await?;
         }
-        // A quota refuses everything until its controller has counted.
+        // A quota is not in force until its controller has counted. `used` never gets what nothing can count.
         for quota in job.host.list(Kind::QUOTA, name, &[]).await? {
             let quota = quota.value()?;
-            if json::fields(&quota["spec"]["hard"]).any(|(resource, _)| quota["status"]["used"][resource].is_null()) {
+            if json::fields(&quota["spec"]["hard"]).any(|(resource, _)| quota["status"]["hard"][resource].is_null()) {
                 return Err(Error::Behind("a ResourceQuota's status"));
             }
         }

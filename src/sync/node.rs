@@ -10,6 +10,7 @@ use crate::translate::node;
 use futures::StreamExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,8 +71,7 @@ pub async fn reconcile(job: &Job) -> Result {
     let source = source.value()?;
     let wish = node::mirror(&job.rules, &source);
     let Some(mirror) = mirror else {
-        // A preset `nodeName` must not reveal a node that the tenant may not use.
-        if awaited || job.rules.policy.admits_node(&source["metadata"]["labels"]) {
+        if awaited || may_see(job, &source)? {
             renew_lease(job, &job::create(mirrors, &wish).await?).await?;
         }
         return Ok(());
@@ -79,9 +79,25 @@ pub async fn reconcile(job: &Job) -> Result {
     if !used && has_been_idle(job).await? {
         return Ok(mirrors.delete(&mirror, None).await?);
     }
+    if !may_see(job, &source)? {
+        return Ok(());
+    }
     let live = mirror.value()?;
     let live = job.converge(mirrors, Part::Body, &live, |live| node::merge(live, &wish)).await?.unwrap_or(live);
     job.converge(mirrors, Part::Status, &live, |live| node::merge_status(live, &wish)).await.map(drop)
+}
+
+/// Neither a preset `nodeName` nor a forged mirror may reveal a node that the tenant has no business on.
+fn may_see(job: &Job, node: &Value) -> Result<bool> {
+    if job.rules.policy.admits_node(&node["metadata"]["labels"]) {
+        return Ok(true);
+    }
+    // A node's labels can change under the pods on it.
+    let copies = job.copies.all().into_iter().filter(|(kind, ..)| *kind == Kind::POD);
+    if copies.flat_map(|(.., cache)| cache.all()).any(|copy| index::node_of(&copy) == *job.key.name) {
+        return Ok(true);
+    }
+    if job.copies.are_listed(Kind::POD) { Ok(false) } else { Err(job.wait_for(&index::address_topic(None))) }
 }
 
 /// The tenant deletes the pods of a Node that has gone, so its own list must agree that none matters.

@@ -29,12 +29,19 @@ impl Job {
             }
             (Slot::Empty | Slot::Foreign, _) => None,
         };
+        if copy.is_none() {
+            self.seen_deleted.lock().remove(&self.key);
+        }
         original.map(|original| Ok(Pair { value: original.value()?, original, copy })).transpose()
     }
 
     async fn delete_orphan(&self, copy: &Copy) -> Result {
         if !copy.object.deleting {
-            self.confirm_gone(self.key.kind, &self.key.name, &copy.of).await?;
+            let was_seen = self.seen_deleted.lock().get(&self.key).is_some_and(|uid| **uid == copy.of);
+            match was_seen {
+                true => self.confirm_identity().await?,
+                false => self.confirm_gone(self.key.kind, &self.key.name, &copy.of).await?,
+            }
             copy.cache.delete(&copy.object, None).await?;
         }
         Ok(())

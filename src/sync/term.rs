@@ -30,6 +30,7 @@ impl Syncer {
         tokio::join!(engine::work(&self.queue, WORKERS, stop, run), stop.run_until_cancelled(node::beat(self)));
         self.queue.close();
         self.pods.end_term();
+        self.seen_deleted.lock().clear();
         self.vitals.end_term();
     }
 }

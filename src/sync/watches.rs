@@ -186,6 +186,9 @@ impl Syncer {
         if self.settings.copy == CopyMode::Referenced && (kind == Kind::POD || kind == Kind::INGRESS) {
             index::references_changed(self, &key, change.new.map(|object| &**object));
         }
+        if change.new.is_none() && change.watched && self.settings.extra(kind).is_some() && self.queue.is_open() {
+            self.seen_deleted.lock().insert(key.clone(), change.object.uid.clone());
+        }
         if kind == Kind::POD {
             index::placement_changed(self, change);
             pod::original_changed(self, &key, change);
@@ -213,7 +216,7 @@ impl Syncer {
         let mut priority = priority;
         match kind {
             _ if kind == Kind::EVENT => return,
-            _ if kind == Kind::POD && priority == Priority::Background && index::is_unplaced(object) => {
+            _ if kind == Kind::POD && priority == Priority::Background && index::node_of(object).is_empty() => {
                 priority = Priority::Fresh
             }
             // Everything in a namespace waits for it.
@@ -269,7 +272,11 @@ impl Syncer {
 
     fn wake_ingresses(&self, priority: Priority) {
         for ingress in self.originals(Kind::INGRESS).all() {
-            self.queue.add(Key::new(Kind::INGRESS, ingress.namespace.clone(), ingress.name.clone()), priority);
+            let key = Key::new(Kind::INGRESS, ingress.namespace.clone(), ingress.name.clone());
+            if self.settings.copy == CopyMode::Referenced {
+                index::references_changed(self, &key, Some(&ingress));
+            }
+            self.queue.add(key, priority);
         }
     }
 }

@@ -19,6 +19,8 @@ pub const SENT: &str = "syncer.internal/sent";
 pub const IDENTITY: &str = "syncer.internal/identity";
 /// On a super namespace: the fingerprint of the set-up that it has had.
 pub const READY: &str = "syncer.internal/ready";
+/// On a super namespace: the kinds of `--sync`, so that `adopt` and `cleanup` miss no copy.
+pub const EXTRA_KINDS: &str = "syncer.internal/extra-kinds";
 
 /// kubectl's record of a whole manifest, which for a Secret includes its data.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -52,6 +54,8 @@ pub struct Origin {
     pub identity: String,
     #[serde(rename = "syncer.internal/ready")]
     pub ready: String,
+    #[serde(rename = "syncer.internal/extra-kinds")]
+    pub extra_kinds: String,
 }
 
 impl Marks {

@@ -59,8 +59,24 @@ async fn custom_resources_sync_once_the_tenant_has_their_definition() {
     ns.super_.wait_gone(WIDGET, "thing").await;
     let writes = format!("{:?}", audits.map(|audit| audit.writes()));
     assert!(!writes.contains("gadgets"), "{writes}");
-    ns.tenant.delete(GADGET, "thing").await;
+
+    // By the time that the syncer hears of it, nothing can be asked about this kind.
+    ns.tenant.patch(GADGET, "thing", json!({"spec": {"size": 3}})).await;
+    ns.super_.wait(GADGET, "thing", |copy| copy["spec"]["size"] == 3).await;
+    syncer.signal("STOP");
+    rig.tenant.delete(CRD, "gadgets.sync.example").await;
+    rig.tenant.wait_gone(CRD, "gadgets.sync.example").await;
+    syncer.signal("CONT");
     ns.super_.wait_gone(GADGET, "thing").await;
+
+    // The commands find a kind without being told of it.
+    ns.tenant.create(WIDGET, named("last")).await;
+    ns.super_.wait_exists(WIDGET, "last").await;
+    syncer.kill();
+    let foreign = json!({"metadata": {"annotations": {"syncer.internal/identity": "before-a-restore"}}});
+    rig.super_.patch(NAMESPACE, &ns.super_name, foreign).await;
+    let plan = rig.syncer().command(&["adopt"]).run().await;
+    assert!(plan.contains("hand over Widget last"), "{plan}");
 }
 
 #[tokio::test]

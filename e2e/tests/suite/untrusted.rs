@@ -111,7 +111,10 @@ async fn namespaces_are_stamped_bound_and_counted_as_the_flags_say() {
     let rig = Rig::private(PlaneSpec::default()).await;
     refuses_bad_flags(&rig).await;
 
-    let template = TEMPLATE.to_owned() + &operators_map("owner: $(TENANT), old: x");
+    // Nothing counts a kind that is not installed, so this quota's status stays incomplete.
+    let uncounted =
+        "---\n{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {count/as.b.example: 1}}}\n";
+    let template = TEMPLATE.to_owned() + uncounted + &operators_map("owner: $(TENANT), old: x");
     let flags = [&template_flag(&template), "--namespace-role=view", "--max-namespaces=5"];
     let mut syncer = rig.syncer().flags(flags).start().await;
     let ns = rig.namespace("stamped").await;

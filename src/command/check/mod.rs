@@ -6,7 +6,7 @@ mod surroundings;
 use super::connect::{self, Clusters};
 use super::flags::Flags;
 use super::output::{Output, say};
-use super::{Error, settings};
+use super::{Error, kubelet, settings};
 use crate::api::kubeconfig::Side;
 use crate::api::{Cluster, Gate};
 use crate::election::lease_name;
@@ -105,16 +105,23 @@ async fn examine(flags: &Flags, report: &mut Report) -> Option<()> {
             );
             namespaces = own;
         }
-        settings = report.require("flags", settings::resolve(flags, clusters).await).map(|(_, settings)| settings);
+        if let Some((rules, resolved)) = report.require("flags", settings::resolve(flags, clusters).await) {
+            report.require("flags", kubelet::check(&flags.network, &rules).await);
+            settings = Some(resolved);
+        }
     }
 
     // Also without an identity, since a missing right may be the reason.
     let name = clusters.map(|clusters| clusters.name).or(flags.connection.tenant_name.clone());
     let (lease_namespace, lease) = (flags.operation.lease.namespace(&host), name.as_ref().map(lease_name));
     let lease = (lease_namespace.as_str(), lease.as_deref().unwrap_or_default());
-    for (cluster, place) in [(&tenant, "in the tenant"), (&host, "in the super cluster")] {
-        ask(cluster, place, permissions::outside(cluster.side, flags, settings.as_ref(), lease), report).await;
+    let needed = |side| permissions::outside(side, flags, settings.as_ref(), lease);
+    ask(&tenant, "in the tenant", needed(Side::Tenant), report).await;
+    let mut in_super = needed(Side::Super);
+    if let Some(name) = &name {
+        in_super.extend(permissions::behind_fence(&host, name, flags).await);
     }
+    ask(&host, "in the super cluster", in_super, report).await;
     let ready =
         namespaces.iter().find(|namespace| !namespace.deleting && !Marks::of(namespace).annotations.ready.is_empty());
     ask_inside(flags, &host, ready.map(|namespace| &*namespace.name), settings.as_ref(), report).await;

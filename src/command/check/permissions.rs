@@ -4,7 +4,7 @@ use crate::api::kubeconfig::Side;
 use crate::api::{self, Cluster, Kind, Resource, Write};
 use crate::command::flags::Flags;
 use crate::sync::Settings;
-use crate::translate::names::ACCESS_BINDING;
+use crate::translate::names::{ACCESS_BINDING, TenantName};
 use crate::translate::node::EVICTION_GUARD;
 use serde_json::json;
 
@@ -77,32 +77,32 @@ pub fn outside(side: Side, flags: &Flags, settings: Option<&Settings>, lease: (&
     let rules: &[Rule] = if side == Side::Tenant { &TENANT } else { &SUPER };
     rules.iter().for_each(|(verbs, resources)| list.add(verbs, resources, &anywhere));
     if extra_kinds.iter().any(|extra| extra.kind == Kind::INGRESS) {
-        list.add(if side == Side::Tenant { MIRROR } else { READ }, &resource(Kind::INGRESS_CLASS), &anywhere);
+        list.add(if side == Side::Tenant { MIRROR } else { READ }, &Kind::INGRESS_CLASS.resource(), &anywhere);
     }
     if side == Side::Tenant {
-        list.add("create patch", &resource(Kind::LEASE), &within("kube-node-lease", ""));
+        list.add("create patch", &Kind::LEASE.resource(), &within("kube-node-lease", ""));
         for extra in extra_kinds {
-            list.add(READ, &resource(extra.kind), &anywhere);
-            list.add("update", &(resource(extra.kind) + if extra.has_status { "/status" } else { "" }), &anywhere);
+            list.add(READ, &extra.kind.resource(), &anywhere);
+            list.add("update", &(extra.kind.resource() + if extra.has_status { "/status" } else { "" }), &anywhere);
         }
         let guard = Permission { only_for: Some("keeping pods while the syncer is away"), ..Permission::default() };
         for kind in [Kind::ADMISSION_POLICY, Kind::ADMISSION_BINDING] {
-            list.add("create", &resource(kind), &guard);
-            list.add("get patch", &resource(kind), &Permission { name: EVICTION_GUARD.into(), ..guard.clone() });
+            list.add("create", &kind.resource(), &guard);
+            list.add("get patch", &kind.resource(), &Permission { name: EVICTION_GUARD.into(), ..guard.clone() });
         }
         let reviews = "tokenreviews.authentication.k8s.io subjectaccessreviews.authorization.k8s.io";
         list.add("create", reviews, &Permission { only_for: Some("logs and exec"), ..anywhere });
         return list.0;
     }
     if flags.operation.leader_elect {
-        list.add("create", &resource(Kind::LEASE), &within(lease.0, ""));
-        list.add("get update", &resource(Kind::LEASE), &within(lease.0, lease.1));
+        list.add("create", &Kind::LEASE.resource(), &within(lease.0, ""));
+        list.add("get update", &Kind::LEASE.resource(), &within(lease.0, lease.1));
         let watched = Permission { only_for: Some("a quick takeover"), ..within(lease.0, lease.1) };
-        list.add("list watch", &resource(Kind::LEASE), &watched);
+        list.add("list watch", &Kind::LEASE.resource(), &watched);
     }
     if let Some(role) = &flags.policy.namespace_role {
-        list.add("create", &resource(Kind::ROLE_BINDING), &anywhere);
-        list.add("get delete", &resource(Kind::ROLE_BINDING), &within("", ACCESS_BINDING));
+        list.add("create", &Kind::ROLE_BINDING.resource(), &anywhere);
+        list.add("get delete", &Kind::ROLE_BINDING.resource(), &within("", ACCESS_BINDING));
         list.add("bind", "clusterroles.rbac.authorization.k8s.io", &within("", role));
     }
     list.0
@@ -113,8 +113,8 @@ pub fn inside(namespace: &str, settings: Option<&Settings>) -> Vec<Permission> {
     let (mut list, here) = (List::default(), Permission { namespace: namespace.into(), ..Permission::default() });
     SUPER_NAMESPACE.iter().for_each(|(verbs, resources)| list.add(verbs, resources, &here));
     if let Some(settings) = settings {
-        settings.extra_kinds.iter().for_each(|extra| list.add(MIRROR, &resource(extra.kind), &here));
-        settings.template.iter().for_each(|(kind, _)| list.add("get create update", &resource(*kind), &here));
+        settings.extra_kinds.iter().for_each(|extra| list.add(MIRROR, &extra.kind.resource(), &here));
+        settings.template.iter().for_each(|(kind, _)| list.add("get create update", &kind.resource(), &here));
     }
     for (verbs, resources, feature) in [
         ("update", "pods/status", "readiness gates"),
@@ -128,8 +128,19 @@ pub fn inside(namespace: &str, settings: Option<&Settings>) -> Vec<Permission> {
     list.0
 }
 
-fn resource(kind: Kind) -> String {
-    format!("{}.{}", kind.0.plural, kind.0.group).trim_end_matches('.').into()
+/// The right that `manifests/cluster/fence.yaml` asks for on every write of a namespace, if it applies to this user.
+pub async fn behind_fence(host: &Cluster, tenant: &TenantName, flags: &Flags) -> Option<Permission> {
+    let may = async |verb| {
+        let right = Permission { verb, resource: "fences.syncer.internal".into(), ..Permission::default() };
+        right.is_granted(host).await.unwrap_or_default()
+    };
+    (may("obey").await && !may("skip").await).then(|| Permission {
+        verb: "use",
+        resource: "podsecuritylevels.syncer.internal".into(),
+        namespace: format!("syncer-{tenant}"),
+        name: flags.policy.pod_security.as_str().into(),
+        only_for: None,
+    })
 }
 
 impl Permission {

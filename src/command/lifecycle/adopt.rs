@@ -1,6 +1,6 @@
 //! `syncer adopt`: records a restored tenant's new UIDs on the copies of the old one's objects.
 
-use super::{Common, edit, is_in_use, served_elsewhere};
+use super::{Common, copied_kinds, edit, is_in_use, served_elsewhere};
 use crate::api::{Kind, Object, Write};
 use crate::command::Error;
 use crate::command::connect::{self, Clusters};
@@ -87,7 +87,7 @@ async fn adopt_namespaces(args: &Args, clusters: &Clusters) -> Result<(), Error>
         say(format_args!("No super namespace of tenant {name} belongs to another cluster."));
         return Ok(());
     }
-    let (kinds, mut handovers) = (args.common.copied_kinds(host).await?, Vec::new());
+    let (kinds, mut handovers) = (copied_kinds(host, &namespaces).await?, Vec::new());
     for namespace in &namespaces {
         handovers.extend(plan(clusters, namespace, &kinds).await?);
     }

@@ -1,6 +1,6 @@
 //! `syncer cleanup`: removes a retired tenant from the super cluster.
 
-use super::{Common, edit, is_in_use, served_elsewhere};
+use super::{Common, copied_kinds, edit, is_in_use, served_elsewhere};
 use crate::api::kubeconfig::Side;
 use crate::api::{Cluster, Kind, Object};
 use crate::command::flags::{self, Connection, Lease};
@@ -41,7 +41,7 @@ pub async fn run(args: &Args) -> Result<(), Error> {
     let host = connect::open(&args.connection, Side::Super, &Arc::default(), Arc::new(|_, _| {})).await?;
     let namespaces = connect::super_namespaces(&host, name).await?;
     refuse_while_led(&host, name, &args.lease).await?;
-    let kinds = args.common.copied_kinds(&host).await?;
+    let kinds = copied_kinds(&host, &namespaces).await?;
 
     let (mut doomed, mut kept) = (Vec::new(), Vec::new());
     for namespace in &namespaces {

@@ -3,31 +3,23 @@
 pub mod adopt;
 pub mod cleanup;
 
+use super::Error;
 use super::output::say;
-use super::{Error, kinds};
 use crate::api::{Cluster, Kind, Object, Write};
 use crate::sync::BUILT_IN_KINDS;
 use crate::translate::marks::{self, Marks};
 use crate::translate::names::TenantName;
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 #[derive(Debug, clap::Args)]
 pub struct Common {
     /// Do it; without this, only list what would be done
     #[arg(long)]
     yes: bool,
-    /// A further kind that the syncer copies; repeatable
-    #[arg(long, env = "SYNCER_SYNC", value_name = "RESOURCE[.GROUP]", value_delimiter = ',')]
-    sync: Vec<String>,
 }
 
 impl Common {
-    /// Pods come first.
-    async fn copied_kinds(&self, host: &Cluster) -> Result<Vec<Kind>, Error> {
-        let extra = kinds::resolve(host, &self.sync).await?;
-        Ok(BUILT_IN_KINDS.into_iter().chain(extra.iter().map(|extra| extra.kind)).collect())
-    }
-
     /// Whether to go on after the list.
     fn is_confirmed(&self) -> bool {
         if !self.yes {
@@ -35,6 +27,17 @@ impl Common {
         }
         self.yes
     }
+}
+
+/// The kinds that may have copies in these super namespaces, pods first.
+async fn copied_kinds(host: &Cluster, namespaces: &[Object]) -> Result<Vec<Kind>, Error> {
+    let recorded = Vec::from_iter(namespaces.iter().map(|namespace| Marks::of(namespace).annotations.extra_kinds));
+    let mut kinds = Vec::from(BUILT_IN_KINDS);
+    for name in BTreeSet::from_iter(recorded.iter().flat_map(|names| names.split_terminator(','))) {
+        // The copies of a kind that has been uninstalled went with it.
+        kinds.extend(host.find_resource(name).await?.map(|offered| offered.kind));
+    }
+    Ok(kinds)
 }
 
 /// Whether a super namespace may hold copies. Only then does the syncer have rights in it.

@@ -96,6 +96,11 @@ pub async fn bind(options: Options, tenant: Transport, host: Transport, pods: Ar
     Ok(Server { listener, acceptor, handler: Arc::new(Handler::new(tenant, host, pods)) })
 }
 
+/// Reads the serving certificate, and listens nowhere.
+pub async fn check(options: &Options) -> Result<(), Error> {
+    Acceptor::new(options).await.map(drop)
+}
+
 impl Server {
     /// Serves until `stop`, which also ends the open streams.
     pub async fn run(self, stop: CancellationToken) {

@@ -89,9 +89,11 @@ async fn ingresses_follow_class_and_domain(rig: &Rig, ns: &Namespace) {
 
     ns.tenant.patch(INGRESS, "web", ingress("web", &public, "*.acme.test")).await;
     ns.super_.wait_exists(INGRESS, "web").await;
+    ns.super_.wait_exists(SECRET, "certificate").await;
     rig.super_.delete(INGRESS_CLASS, &public).await;
     rig.tenant.wait_gone(INGRESS_CLASS, &public).await;
     ns.super_.wait_gone(INGRESS, "web").await;
+    ns.super_.wait_gone(SECRET, "certificate").await;
     rig.tenant.get(INGRESS_CLASS, &own).await;
 }
 

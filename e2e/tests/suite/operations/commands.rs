@@ -72,10 +72,13 @@ async fn check_changes_nothing_and_fails_only_for_what_stops_the_syncer() {
 
     let nobody = rig.tenant.add_user("nobody", &[]).await;
     let dead = nobody.edited(|config| config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1:1".into());
+    let advertised = rig.syncer().env("SYNCER_ADVERTISE_ADDRESS", "127.0.0.1");
+    let unreadable_pair = advertised.env("SYNCER_KUBELET_CERT", "/missing").env("SYNCER_KUBELET_KEY", "/missing");
     let failures = [
         (rig.syncer().tenant_kubeconfig(nobody.path()), "may not create pods/binding. Grant that in the tenant"),
         (rig.syncer().tenant_kubeconfig(dead.path()), "cannot reach the tenant API server"),
         (rig.syncer().super_kubeconfig(rig.tenant.syncer_kubeconfig().path()), "the same cluster"),
+        (unreadable_pair, "--kubelet-cert"),
     ];
     for (launch, complaint) in failures {
         let output = launch.command(&["check", "-o", "json"]).output().await;
@@ -110,4 +113,13 @@ async fn completions_offer_commands_and_flags() {
         let input = format!("{script}\nCOMP_WORDS=({words}); {complete}; echo \"${{COMPREPLY[*]}}\"");
         assert_eq!(Command::new("bash").stdin(input).run().await.trim(), expected);
     }
+}
+
+#[tokio::test]
+async fn help_names_each_command_and_the_version_has_three_numbers() {
+    let run = async |flag| Command::new(e2e::syncer::binary()).args([flag]).run().await;
+    assert_has(&run("--help").await, &["check", "status", "explain", "adopt", "cleanup", "--tenant-kubeconfig"]);
+    let version = run("--version").await;
+    let numbers = version.trim().strip_prefix("syncer ").unwrap().split('.');
+    assert_eq!(numbers.filter(|number| number.parse::<u32>().is_ok()).count(), 3, "{version}");
 }

@@ -14,7 +14,7 @@ async fn least_privileged(rig: &Rig) -> Launch {
         .create(NAMESPACE, json!({"metadata": {"name": home, "labels": {"syncer.internal/tenant": rig.name}}}))
         .await;
     let within = rig.super_.within(&home);
-    for file in ["manifests/cluster/roles.yaml", "manifests/base/account.yaml"] {
+    for file in ["manifests/cluster/fence.yaml", "manifests/cluster/roles.yaml", "manifests/base/account.yaml"] {
         let objects = read(file).replace("TENANT", &rig.name);
         within.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"]).stdin(objects).run().await;
     }
@@ -58,6 +58,8 @@ async fn a_restored_tenant_keeps_its_pods_and_data_and_a_retired_one_is_removed(
     let limited = launch.clone().tenant_kubeconfig(rig.tenant.add_user("syncer", &[]).await.path());
     let report = limited.command(&["check", "--leader-elect"]).run().await;
     assert_eq!(report.matches("ok    permissions").count(), 3, "{report}");
+    let fenced = limited.command(&["check", "--pod-security=privileged"]).output().await;
+    assert!(fenced.code == Some(1) && fenced.stdout.contains("may not use podsecuritylevels"), "{fenced:?}");
     assert_has(&limited.command(&["status"]).run().await, &["PersistentVolumeClaim  2"]);
     assert_has(&limited.command(&["explain", "pod/app", "-n", &ns.name]).run().await, &["app: synced"]);
 

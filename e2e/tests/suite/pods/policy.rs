@@ -101,6 +101,18 @@ async fn the_operators_flags_widen_and_narrow_it() {
     wait_report(&ns, "demanding", "PolicyRemoved", &["toleration of secret has"]).await;
     assert_eq!(rig.tenant.list(NODE).await.iter().map(name).collect::<Vec<_>>(), [&inside.name]);
 
+    // A forged mirror is not filled in. The change to the real one comes later, and through the same queue.
+    let labels = json!({"syncer.internal/tenant": rig.name});
+    rig.tenant.create(NODE, json!({"metadata": {"name": outside.name, "labels": labels}})).await;
+    rig.tenant.patch(NODE, &inside.name, json!({"metadata": {"labels": {POOL: "edited"}}})).await;
+    rig.tenant.wait(NODE, &inside.name, |mirror| mirror["metadata"]["labels"][POOL] == "inside").await;
+    // A mirror follows its node out of the selector, for as long as a pod runs there.
+    for pool in ["left", "inside"] {
+        rig.super_.patch(NODE, &inside.name, json!({"metadata": {"labels": {POOL: pool}}})).await;
+        rig.tenant.wait(NODE, &inside.name, |mirror| mirror["metadata"]["labels"][POOL] == pool).await;
+    }
+    assert_eq!(rig.tenant.get(NODE, &outside.name).await["metadata"]["labels"], labels);
+
     for pod in [with_csi("csi"), with_host_path("host"), privileged("root")] {
         ns.tenant.create(POD, pod).await;
     }
