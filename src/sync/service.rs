@@ -11,6 +11,7 @@ use crate::translate::json::{at, put};
 use crate::translate::service::{self, Request};
 use crate::translate::{Wish, marks};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -51,6 +52,22 @@ pub fn is_api(key: &Key) -> bool {
     key.kind == Kind::SERVICE && &*key.namespace == "default" && &*key.name == "kubernetes"
 }
 
+#[derive(Default, Deserialize)]
+struct Annotated {
+    annotations: HashMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Addressed {
+    spec: Address,
+}
+
+#[derive(Default, Deserialize)]
+struct Address {
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+}
+
 impl Syncer {
     /// The address at which pods reach the tenant's API server, once it is on record and so will never change.
     pub(super) fn api_ip(&self) -> Option<String> {
@@ -58,10 +75,9 @@ impl Syncer {
         let copies = self.copies.get(Kind::SERVICE, &key.namespace)?;
         let copy = copies.peek(&copies.scope.namespace, &key.name)?;
         marks::origin(&self.rules.tenant, Kind::SERVICE, &copy)?;
-        let original = self.originals(Kind::SERVICE).peek(&key.namespace, &key.name)?.value().ok()?;
-        service::cluster_ip(&copy.value().ok()?)
-            .filter(|ip| original["metadata"]["annotations"][service::CLUSTER_IP] == *ip)
-            .map(str::to_owned)
+        let original = self.originals(Kind::SERVICE).peek(&key.namespace, &key.name)?;
+        let recorded = original.metadata::<Annotated>().annotations.remove(service::CLUSTER_IP)?;
+        (copy.view::<Addressed>().spec.cluster_ip == recorded).then_some(recorded)
     }
 }
 

@@ -107,7 +107,9 @@ pub async fn reconcile(job: &Job) -> Result {
         Some(object) => Some(Pod { value: object.value()?, object }),
         None => None,
     };
-    let slot = job.slot(&job.key, pod.is_some(), Haste::CanWait).await?;
+    // After a restart, a new pod does not wait for the list of all the others.
+    let is_new = pod.as_ref().is_some_and(|pod| pod.value["status"]["conditions"].is_null());
+    let slot = job.slot(&job.key, pod.is_some(), if is_new { Haste::Now } else { Haste::CanWait }).await?;
     let (pod, copy) = match (pod, slot) {
         (Some(pod), Slot::Ours(copy)) if copy.of == *pod.object.uid => (pod, copy),
         (_, Slot::Ours(orphan)) => return end::delete_orphan(job, &orphan).await,
