@@ -45,10 +45,15 @@ component_runs() { # PATH
 
 component_ended() { ! component_runs "$1"; }
 
+# A process loses its command line first, and its ports only with its last thread ("l"). Nobody may reap it.
+process_ended() { # PID
+  case $(ps -o stat= -p "$1" || true) in *Z*l*) false ;; "" | *Z*) true ;; *) false ;; esac
+}
+
 stop_component() { # PATH
   if component_runs "$1"; then
     kill -KILL "$(cat "$1.pid")" 2>/dev/null || true
-    wait_for 30 component_ended "$1"
+    wait_for 30 process_ended "$(cat "$1.pid")"
   fi
   rm -f "$1.pid"
 }
