@@ -22,6 +22,8 @@ pub struct Object {
     pub deleting: bool,
     /// When this process first held this version.
     pub seen: Instant,
+    /// The bytes that the server sent, however much has been cut since.
+    pub size: usize,
     /// Starts with `metadata`, which ends at `metadata_end`.
     json: Box<str>,
     metadata_end: usize,
@@ -67,6 +69,7 @@ impl Object {
             version: string("resourceVersion").parse().unwrap_or(0),
             deleting: !string("deletionTimestamp").is_empty(),
             seen: Instant::now(),
+            size: text.len(),
             // A fresh allocation of the exact size: shrinking in place would fragment the heap.
             json: str::from_utf8(&json).map_err(de::Error::custom)?.into(),
             metadata_end,
@@ -92,7 +95,7 @@ impl Object {
     pub fn edited(&self, edit: impl FnOnce(&mut Value)) -> serde_json::Result<Self> {
         let mut value = self.value()?;
         edit(&mut value);
-        Ok(Self { seen: self.seen, ..Self::parse(&value.to_string())? })
+        Ok(Self { seen: self.seen, size: self.size, ..Self::parse(&value.to_string())? })
     }
 }
 

@@ -10,7 +10,29 @@ use crate::translate::content::{self, Fix};
 use crate::translate::json::text;
 use crate::translate::references;
 use serde_json::Value;
+use std::sync::Arc;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
+
+/// A worker holds an object several times over, so only this many bytes of large ones are under way at once.
+const BULK_BYTES: usize = 2 << 20;
+const LARGE_BYTES: usize = 32 << 10;
+
+/// Keeps the syncer's memory from following the size of its Secrets.
+pub struct Bulk(Semaphore);
+
+impl Default for Bulk {
+    fn default() -> Self {
+        Self(Semaphore::new(BULK_BYTES))
+    }
+}
+
+impl Bulk {
+    async fn room_for(&self, original: Option<Arc<Object>>) -> Option<SemaphorePermit<'_>> {
+        let bytes = original.map(|original| original.size).filter(|size| *size > LARGE_BYTES)?;
+        self.0.acquire_many(bytes.min(BULK_BYTES) as u32).await.ok()
+    }
+}
 
 pub async fn reconcile(job: &Job) -> Result {
     let (started, owed) = (Instant::now(), job.owes_verdict());
@@ -18,6 +40,7 @@ pub async fn reconcile(job: &Job) -> Result {
     if !owed && is_settled(job, needed).await? {
         return Ok(());
     }
+    let _room = job.bulk.room_for(job.originals(job.key.kind).peek(&job.key.namespace, &job.key.name)).await;
     let mut is_token = None;
     let result = refresh(job, &mut is_token).await;
     job.give_verdict(started, &result, is_token);

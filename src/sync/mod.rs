@@ -112,6 +112,7 @@ pub struct Syncer {
     copies: copies::Copies,
     /// Signalled after each list.
     listed: Notify,
+    bulk: content::Bulk,
     directory: directory::Directory,
     echoes: echo::Echoes,
     index: index::Index,
@@ -136,6 +137,7 @@ impl Syncer {
             queue: Queue::new(WORKERS_PER_NAMESPACE),
             pacer: Pacer::default(),
             listed: Notify::new(),
+            bulk: content::Bulk::default(),
             directory: directory::Directory::default(),
             echoes: echo::Echoes::default(),
             index: index::Index::default(),
