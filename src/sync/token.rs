@@ -87,9 +87,11 @@ async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, held: Option<(A
     let secret = secret.as_deref();
     let stored = secret.map(Object::value).transpose()?;
     let schedule = stored.as_ref().map(token::schedule).unwrap_or_default();
-    let due = due(token::requests(spec), &schedule, Timestamp::now());
+    // One reading of the clock, or a token could be neither due nor yet to come.
+    let now = Timestamp::now();
+    let due = due(token::requests(spec), &schedule, now);
     if due.is_empty() {
-        set_timer(&job.queue, &job.key, &schedule, Timestamp::now());
+        set_timer(&job.queue, &job.key, &schedule, now);
         return Ok(());
     }
     // A running pod's tokens do not wait for a change to its namespace's set-up.
@@ -119,7 +121,7 @@ async fn renew(job: &Job, pod: &Object, uid: &str, spec: &Value, held: Option<(A
                 format!("The super cluster refused the Secret with the pod's tokens: {}", job.for_tenant(error));
             job.report_on(Kind::POD, pod, Reason::CopyRefused, &message).await;
         }
-        set_timer(&job.queue, &job.key, &token::schedule(&written?.value()?), Timestamp::now());
+        set_timer(&job.queue, &job.key, &token::schedule(&written?.value()?), now);
     }
     outcome
 }
@@ -152,7 +154,9 @@ fn due(mut requests: Vec<(String, Request)>, schedule: &Schedule, now: Timestamp
 fn set_timer(queue: &Queue, key: &Key, schedule: &Schedule, now: Timestamp) {
     let waits = schedule.values().filter_map(|times| u32::try_from(times.renew.saturating_sub(now.as_second())).ok());
     if let Some(seconds) = waits.filter(|seconds| *seconds > 0).min() {
-        queue.add_at(key.clone(), Instant::now() + Duration::from_secs(seconds.into()), Priority::Urgent);
+        let wait =
+            Duration::from_secs(seconds.into()) - Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
+        queue.add_at(key.clone(), Instant::now() + wait, Priority::Urgent);
     }
 }
 
