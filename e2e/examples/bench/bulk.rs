@@ -4,11 +4,14 @@ use crate::stage::{Stage, in_parallel, namespace, random_secret, reader};
 use crate::{process, rounded};
 use e2e::backend::Component;
 use e2e::prelude::*;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const NAMESPACES: usize = 500;
 const LARGE_SECRETS: usize = 500;
 const BACKLOG: usize = 5000;
+const SCHEDULE: &str = "syncer.internal/tokens";
+/// For the API server to notice that a client has gone.
+const SETTLE: Duration = Duration::from_secs(5);
 
 /// One burst, and then another that brings the total to ten times that.
 pub async fn scale(stage: &Stage, pods: usize) -> Value {
@@ -37,11 +40,25 @@ pub async fn namespaces(stage: &Stage) -> Value {
         stage.one_pod(&namespace(&rig.tenant, &name).await, &name).await
     })
     .await;
+    let seconds = rounded(start.elapsed().as_secs_f64());
     let watches = audit.requests().iter().filter(|request| request.verb == "watch").count();
+    let (connections, peak_mib) = (process::connections(&syncer), process::peak_mib(&syncer));
+    let watched = server_kib(&rig.super_).await;
+    drop(syncer);
+    tokio::time::sleep(SETTLE).await;
     json!({
-        "namespaces": NAMESPACES, "seconds": rounded(start.elapsed().as_secs_f64()), "super_watches": watches,
-        "connections": process::connections(&syncer), "peak_mib": process::peak_mib(&syncer),
+        "namespaces": NAMESPACES, "seconds": seconds, "super_watches": watches, "connections": connections,
+        "peak_mib": peak_mib, "server_kib_per_watch": rounded((watched - server_kib(&rig.super_).await) / watches as f64),
     })
+}
+
+/// An API server's live heap and its stacks. The second collection empties Go's pools.
+async fn server_kib(cluster: &Client) -> f64 {
+    let collect = async || cluster.kubectl(&["get", "--raw", "/debug/pprof/heap?gc=1&debug=1"]).run().await;
+    collect().await;
+    let profile = collect().await;
+    let bytes = |name| profile.lines().find_map(|line| line.strip_prefix(name)?.split(' ').next()?.parse::<f64>().ok());
+    ["# HeapAlloc = ", "# Stack = "].map(|name| bytes(name).expect("Go's statistics")).iter().sum::<f64>() / 1024.0
 }
 
 /// The peak while copying them, at a start with all in place, and after both API servers have restarted.
@@ -95,9 +112,10 @@ pub async fn fairness(stage: &Stage) -> Value {
         .await;
     // A renewal that falls due soon after the thaw.
     let due = jiff::Timestamp::now().as_second() + 4;
-    let schedule = json!({"token-0": {"renew": due, "expires": due + 600}}).to_string();
-    let before =
-        copies.patch(SECRET, &tokens, json!({"metadata": {"annotations": {"syncer.internal/tokens": schedule}}})).await;
+    let before = copies.get(SECRET, &tokens).await;
+    let mut schedule: Value = serde_json::from_str(text(&before["metadata"]["annotations"][SCHEDULE])).expect("JSON");
+    schedule["token-0"]["renew"] = due.into();
+    copies.patch(SECRET, &tokens, json!({"metadata": {"annotations": {SCHEDULE: schedule.to_string()}}})).await;
     syncer.signal("CONT");
 
     copies.wait(SECRET, &tokens, |secret| secret["data"] != before["data"]).await;
