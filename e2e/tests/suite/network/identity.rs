@@ -68,6 +68,7 @@ async fn a_stateful_pod_has_its_tenant_name_from_the_first_instruction() {
 
 #[tokio::test]
 async fn only_a_pod_with_a_subdomain_gets_the_helper_and_its_class_stays() {
+    needs!(Need::Lab);
     let ns = Rig::shared().await.namespace("helper").await;
     ns.tenant.create(POD, pod("plain").unschedulable().spec(json!({"hostname": "h"}))).await;
     assert_eq!(ns.super_.wait_exists(POD, "plain").await["spec"]["initContainers"], Value::Null);

@@ -78,7 +78,7 @@ pub fn dns_config() -> Value {
 
 #[tokio::test]
 async fn every_dns_policy_gives_the_resolv_conf_of_a_plain_cluster() {
-    needs!(Need::Kubelet);
+    needs!(Need::Kubelet, Need::Network);
     let ns = Rig::shared().await.namespace("resolv").await;
     let server = shared_resolver().0.ip().to_string();
     let compare = |name, spec| compare_with_a_plain_pod(&ns, name, spec, &server);
