@@ -111,7 +111,9 @@ pub async fn fairness(stage: &Stage) -> Value {
     in_parallel(BACKLOG, async |index| drop(busy.create(POD, reader(&format!("backlog-{index}"), "app", false)).await))
         .await;
     // A renewal that falls due soon after the thaw.
-    let due = jiff::Timestamp::now().as_second() + 4;
+    let now = jiff::Timestamp::now();
+    let due = now.as_second() + 4;
+    let due_at = Instant::now() + Duration::from_millis((due * 1000 - now.as_millisecond()) as u64);
     let before = copies.get(SECRET, &tokens).await;
     let mut schedule: Value = serde_json::from_str(text(&before["metadata"]["annotations"][SCHEDULE])).expect("JSON");
     schedule["token-0"]["renew"] = due.into();
@@ -119,9 +121,9 @@ pub async fn fairness(stage: &Stage) -> Value {
     syncer.signal("CONT");
 
     copies.wait(SECRET, &tokens, |secret| secret["data"] != before["data"]).await;
-    let renewal = jiff::Timestamp::now().as_millisecond() - due * 1000;
+    let renewal = stage.until(|seen| seen.secret_changes.get(&tokens)?.checked_duration_since(due_at)).await;
     let new_pod = stage.one_pod(&quiet, "new").await;
     let left =
         BACKLOG - stage.until(|seen| Some(seen.arrived.keys().filter(|pod| pod.starts_with("backlog-")).count())).await;
-    json!({"new_pod_ms": new_pod.as_millis() as u64, "renewal_late_ms": renewal, "backlog_left": left})
+    json!({"new_pod_ms": new_pod.as_millis() as u64, "renewal_late_ms": renewal.as_millis() as u64, "backlog_left": left})
 }

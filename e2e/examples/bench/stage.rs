@@ -28,6 +28,8 @@ pub struct Seen {
     pub running: HashMap<String, Instant>,
     /// By key in a Secret: the super cluster's revision that first held it.
     pub secret_keys: HashMap<String, u64>,
+    /// By a Secret's name: when it last changed in the super cluster.
+    pub secret_changes: HashMap<String, Instant>,
 }
 
 /// How a pod first showed in the super cluster.
@@ -104,6 +106,7 @@ impl Stage {
             seen.running.entry(name(&change.object).to_owned()).or_insert(change.at);
         }
         for change in secrets.drain() {
+            seen.secret_changes.insert(name(&change.object).to_owned(), change.at);
             for key in change.object["data"].as_object().into_iter().flat_map(|data| data.keys()) {
                 seen.secret_keys.entry(key.clone()).or_insert(revision(&change.object));
             }
