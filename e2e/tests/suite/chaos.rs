@@ -60,3 +60,35 @@ async fn a_crash_hides_neither_an_overtaking_nor_a_spoilt_token() {
     let mended = ns.super_.wait(SECRET, &tokens, |held| secret_value(held, "token-0").unwrap() != "spoilt").await;
     assert_eq!(token_claims(&secret_value(&mended, "token-0").unwrap())["kubernetes.io"]["pod"]["uid"], uid(&app));
 }
+
+#[tokio::test]
+async fn late_pod_watches_neither_leave_a_token_behind_nor_end_a_finished_pod() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (tenant, super_) = (rig.tenant.proxy(), rig.super_.proxy());
+    let _syncer =
+        rig.syncer().tenant_kubeconfig(tenant.kubeconfig()).super_kubeconfig(super_.kubeconfig()).start().await;
+    let ns = rig.namespace("late").await;
+    let first = ns.tenant.create(POD, pod("app").unschedulable()).await;
+    ns.super_.wait_exists(POD, "app").await;
+    // With this, the watch on the copies is known to run.
+    ns.super_.patch(POD, "app/status", json!({"status": {"message": "seen"}})).await;
+    ns.tenant.wait(POD, "app", |pod| pod["status"]["message"] == "seen").await;
+
+    let held = super_.inject(Fault::HoldEvents, |request| request.is("watch", POD));
+    ns.tenant.delete(POD, "app").await;
+    ns.super_.wait_gone(POD, "app").await;
+    ns.tenant.create(POD, pod("app").unschedulable()).await;
+    ns.super_.wait_exists(POD, "app").await;
+    drop(held);
+    ns.super_.wait_gone(SECRET, &format!("syncer.internal.token.{}", uid(&first))).await;
+
+    needs!(Need::Kubelet);
+    ns.run(pod("done")).await;
+    let held = tenant.inject(Fault::HoldEvents, |request| request.is("watch", POD));
+    ns.tenant.patch(POD, "done/status", json!({"status": {"phase": "Failed"}})).await;
+    ns.super_.delete(POD, "done").await;
+    ns.super_.wait_gone(POD, "done").await;
+    drop(held);
+    ns.run(pod("later")).await;
+    assert_eq!(ns.tenant.get(POD, "done").await["metadata"]["deletionTimestamp"], Value::Null);
+}

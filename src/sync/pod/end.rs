@@ -20,11 +20,27 @@ pub async fn delete_orphan(job: &Job, orphan: &Copy) -> Result {
 }
 
 /// Starts the deletion of the tenant's pod. From here it ends as if the tenant had deleted it.
-pub async fn delete_original(job: &Job, pod: &Pod, grace: Option<i64>) -> Result {
+async fn delete_original(job: &Job, pod: &Pod, grace: Option<i64>) -> Result {
     Ok(job.originals(Kind::POD).delete(&pod.object, grace).await?)
 }
 
+/// A cache that is behind may not show that the pod has finished, or is being deleted already, and then it stays.
+async fn confirm_current(job: &Job, pod: &Pod) -> Result {
+    let live = job.originals(Kind::POD).live(&job.key.namespace, &job.key.name).await?;
+    if live.is_some_and(|live| live.version == pod.object.version) {
+        Ok(())
+    } else {
+        Err(Error::Behind("the tenant's cache"))
+    }
+}
+
+pub async fn evict(job: &Job, pod: &Pod, grace: i64) -> Result {
+    confirm_current(job, pod).await?;
+    delete_original(job, pod, Some(grace)).await
+}
+
 pub async fn delete_misplaced(job: &Job, pod: &Pod, copy: &Value) -> Result {
+    confirm_current(job, pod).await?;
     let [bound, actual] = [&pod.value, copy].map(|pod| text(&pod["spec"]["nodeName"]));
     let message = format!(
         "The pod was bound to {bound} but runs on {actual}, so it is deleted. If this cluster has a scheduler, the operator needs --cordon-mirrors"
@@ -34,11 +50,7 @@ pub async fn delete_misplaced(job: &Job, pod: &Pod, copy: &Value) -> Result {
 }
 
 pub async fn report_lost(job: &Job, pod: &Pod) -> Result {
-    // A cache that is behind may not show that the pod has finished, and then it stays.
-    let live = job.originals(Kind::POD).live(&job.key.namespace, &job.key.name).await?;
-    if live.is_none_or(|live| live.version != pod.object.version) {
-        return Err(Error::Behind("the tenant's cache"));
-    }
+    confirm_current(job, pod).await?;
     job.report(&pod.object, Reason::CopyLost, "The pod no longer exists on its node").await;
     delete_original(job, pod, Some(1)).await
 }

@@ -80,15 +80,18 @@ pub fn original_changed(syncer: &Syncer, key: &Key, change: &Change<'_>) {
 }
 
 pub fn copy_changed(syncer: &Syncer, namespace: &Arc<str>, change: &Change<'_>) {
-    let Some(origin) =
-        change.new.is_none().then(|| marks::origin(&syncer.rules.tenant, Kind::POD, change.object)).flatten()
-    else {
-        return;
+    // A copy's successor can enter the cache before the watch has told of its end.
+    let ended = match change.new {
+        Some(new) => change.old.filter(|old| old.uid != new.uid),
+        None => Some(change.object),
     };
-    let copy = change.object.value().unwrap_or_default();
+    let Some(ended) = ended else { return };
+    let Some(origin) = marks::origin(&syncer.rules.tenant, Kind::POD, ended) else { return };
+    let copy = ended.value().unwrap_or_default();
     let first_uid = crate::translate::token::mounted_uid(&copy).unwrap_or(&origin.uid);
     syncer.queue.add(token::key(namespace, &origin.name, first_uid), Priority::Background);
-    if syncer.queue.is_open()
+    if change.new.is_none()
+        && syncer.queue.is_open()
         && syncer.originals(Kind::POD).peek(namespace, &origin.name).is_some_and(|pod| *pod.uid == origin.uid)
     {
         let key = Key::new(Kind::POD, namespace.clone(), origin.name);
@@ -140,7 +143,7 @@ pub async fn reconcile(job: &Job) -> Result {
             };
             error::both(stopped, follow::bring_status(job, &pod.value, &live, false).await)
         }
-        Step::Evict { grace } => end::delete_original(job, &pod, Some(grace)).await,
+        Step::Evict { grace } => end::evict(job, &pod, grace).await,
         Step::Lost => end::report_lost(job, &pod).await,
         Step::Misplaced => end::delete_misplaced(job, &pod, &live).await,
         _ => Ok(()),
