@@ -1,6 +1,6 @@
 //! What is watched, and which keys each change wakes.
 
-use super::{CopyMode, Settings, Syncer, identity, index, leftovers, namespace, pod, service, token};
+use super::{CopyMode, Settings, Syncer, identity, index, leftovers, namespace, pod, service, token, unseen};
 use crate::api::{Cluster, Kind, Object};
 use crate::engine::{self, Cache, Change, Key, Observer, Priority, Scope, Slim};
 use crate::translate::marks::{self, Marks};
@@ -123,6 +123,7 @@ impl Observer for Router {
             }
             _ => syncer.queue.announce(&listed_topic(self.kind, "")),
         }
+        unseen::wake_after_list(&syncer, self.kind, &self.place);
         syncer.listed.notify_waiters();
     }
 }

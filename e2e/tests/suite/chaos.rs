@@ -92,3 +92,25 @@ async fn late_pod_watches_neither_leave_a_token_behind_nor_end_a_finished_pod() 
     ns.run(pod("later")).await;
     assert_eq!(ns.tenant.get(POD, "done").await["metadata"]["deletionTimestamp"], Value::Null);
 }
+
+#[tokio::test]
+async fn what_is_written_and_deleted_before_the_first_list_comes_back() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let unlisted =
+        proxy.inject(Fault::Refuse(500), |request| request.is("list", SECRET) && request.namespace.contains("unseen"));
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("unseen").await;
+    ns.tenant.create(SECRET, secret("db", &[])).await;
+    let app = ns.tenant.create(POD, pod("app").env_from(json!({"secretRef": {"name": "db"}})).unschedulable()).await;
+    ns.super_.wait_exists(POD, "app").await;
+
+    let secrets = ["db".to_owned(), format!("syncer.internal.token.{}", uid(&app))];
+    for name in &secrets {
+        ns.super_.delete(SECRET, name).await;
+    }
+    drop(unlisted);
+    for name in &secrets {
+        ns.super_.wait_exists(SECRET, name).await;
+    }
+}
