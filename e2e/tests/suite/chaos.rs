@@ -94,22 +94,32 @@ async fn late_pod_watches_neither_leave_a_token_behind_nor_end_a_finished_pod() 
 }
 
 #[tokio::test]
-async fn what_is_written_and_deleted_before_the_first_list_comes_back() {
+async fn what_is_written_and_deleted_between_two_lists_comes_back() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let proxy = rig.super_.proxy();
-    let unlisted =
-        proxy.inject(Fault::Refuse(500), |request| request.is("list", SECRET) && request.namespace.contains("unseen"));
+    let unwatched = proxy.inject(Fault::Refuse(410), |request| request.is("watch", SECRET));
     let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
     let ns = rig.namespace("unseen").await;
+    ns.tenant.create(SECRET, secret("first", &[])).await;
+    ns.super_.wait_exists(SECRET, "first").await;
+    let place = ns.super_name.clone();
+    let unlisted =
+        proxy.inject(Fault::Refuse(500), move |request| request.is("list", SECRET) && request.namespace == place);
+    unlisted.wait_hits(1).await;
+
     ns.tenant.create(SECRET, secret("db", &[])).await;
-    let app = ns.tenant.create(POD, pod("app").env_from(json!({"secretRef": {"name": "db"}})).unschedulable()).await;
+    let app = ns.tenant.create(POD, pod("app").unschedulable()).await;
     ns.super_.wait_exists(POD, "app").await;
+    ns.super_.wait_exists(SECRET, "db").await;
+    // After this, the syncer has nothing left to do for the pod.
+    ns.super_.patch(POD, "app/status", json!({"status": {"message": "seen"}})).await;
+    ns.tenant.wait(POD, "app", |pod| pod["status"]["message"] == "seen").await;
 
     let secrets = ["db".to_owned(), format!("syncer.internal.token.{}", uid(&app))];
     for name in &secrets {
         ns.super_.delete(SECRET, name).await;
     }
-    drop(unlisted);
+    drop((unwatched, unlisted));
     for name in &secrets {
         ns.super_.wait_exists(SECRET, name).await;
     }
