@@ -57,6 +57,8 @@ async fn changes_made_during_a_crash_converge_and_a_further_restart_writes_nothi
     rig.super_.wait_gone(NAMESPACE, &doomed.super_name).await;
     assert_eq!(uid(&ns.super_.get(POD, "survivor").await), uid(&survivor));
 
+    let mut classes = rig.super_.watch(STORAGE_CLASS).await;
+    classes.drain();
     wait_quiet(&rig).await;
     syncer.kill();
     let audits = [rig.tenant.audit(), rig.super_.audit()];
@@ -66,7 +68,11 @@ async fn changes_made_during_a_crash_converge_and_a_further_restart_writes_nothi
     ns.tenant.create(CONFIG_MAP, named("marker")).await;
     ns.super_.wait_exists(CONFIG_MAP, "marker").await;
     wait_quiet(&rig).await;
-    let writes: Vec<_> = audits.iter().flat_map(|audit| audit.writes()).collect();
+    let mut writes: Vec<_> = audits.iter().flat_map(|audit| audit.writes()).collect();
+    // Other tests make and delete classes in the shared super cluster, and every syncer mirrors that.
+    let changed = classes.drain();
+    writes
+        .retain(|write| write.resource != "storageclasses" || changed.iter().all(|it| name(&it.object) != write.name));
     assert!(writes.len() == 1 && writes[0].name == "marker", "{writes:#?}");
 }
 
