@@ -213,6 +213,8 @@ async fn services_work_when_every_address_differs_and_writes_fail() {
     ns.tenant.create(SERVICE, typed("last", "headless")).await;
     wait_in_step(&ns, "last").await;
     let mut writes = Vec::from_iter(audits.iter().flat_map(|audit| audit.writes()));
+    // Other tests make storage classes in the shared super cluster, and every syncer mirrors them.
+    writes.retain(|write| write.resource != "storageclasses");
     writes.retain(|write| write.resource != "events" && ![replaced, detoured, "last"].contains(&write.name.as_str()));
     assert!(writes.is_empty(), "{writes:#?}");
 }

@@ -62,7 +62,7 @@ async fn a_startup_probe_a_sidecar_and_pod_level_resources_arrive() {
     let probe = json!({"exec": {"command": ["test", "-e", "/tmp/up"]}, "periodSeconds": 1, "failureThreshold": 600});
     let mut spec = json!({"initContainers": [{"name": "sidecar", "image": IMAGE, "restartPolicy": "Always"}]});
     if both_have(34) {
-        spec["resources"] = json!({"requests": {"memory": "100Mi"}, "limits": {"memory": "200Mi"}});
+        spec["resources"] = json!({"requests": {"cpu": "50m", "memory": "100Mi"}, "limits": {"memory": "200Mi"}});
     }
     let created = ns.tenant.create(POD, pod("app").container(json!({"startupProbe": probe})).spec(spec)).await;
     let runs = |status: &Value| status[0]["state"]["running"].is_object();
