@@ -151,9 +151,7 @@ async fn delete_unreferenced(job: &Job, copy: &Copy) -> Result {
     for kind in [Kind::POD].into_iter().chain(job.settings.extra(Kind::INGRESS).map(|extra| extra.kind)) {
         for referrer in job.tenant.list(kind, &job.key.namespace, &[]).await? {
             // An Ingress's class is known from a cache only, so one that still has its copy counts.
-            let copy =
-                job.copies.get(kind, &job.key.namespace).and_then(|it| it.peek(&it.scope.namespace, &referrer.name));
-            let references = match copy {
+            let references = match job.copies.peek(kind, &job.key.namespace, &referrer.name) {
                 Some(_) => references::of(kind, &referrer.value()?),
                 None => index::references_of(job, kind, &referrer.value()?),
             };

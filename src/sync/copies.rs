@@ -3,7 +3,7 @@
 use super::job::Job;
 use super::watches::{self, Place};
 use super::{Result, Syncer};
-use crate::api::{Kind, Resource};
+use crate::api::{Kind, Object, Resource};
 use crate::engine::{self, Cache};
 use crate::translate::marks;
 use parking_lot::Mutex;
@@ -32,6 +32,12 @@ impl Copies {
     /// The cache, if this kind is watched in this tenant namespace's super namespace.
     pub fn get(&self, kind: Kind, namespace: &str) -> Option<Arc<Cache>> {
         Some(self.0.lock().get(namespace)?.get(&kind)?.cache.clone())
+    }
+
+    /// What the cache has under this name in the super namespace. It may be behind, and need not be ours.
+    pub fn peek(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Object>> {
+        let cache = self.get(kind, namespace)?;
+        cache.peek(&cache.scope.namespace, name)
     }
 
     pub fn all(&self) -> Vec<(Kind, Arc<str>, Arc<Cache>)> {

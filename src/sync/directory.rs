@@ -105,8 +105,7 @@ impl Records for Syncer {
     }
 
     fn service(&self, namespace: &str, name: &str) -> Option<Service> {
-        let copies = self.copies.get(Kind::SERVICE, namespace)?;
-        let copy = copies.peek(&copies.scope.namespace, name)?;
+        let copy = self.copies.peek(Kind::SERVICE, namespace, name)?;
         marks::origin(&self.rules.tenant, Kind::SERVICE, &copy).map(|_| copy.view())
     }
 

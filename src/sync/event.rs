@@ -10,8 +10,7 @@ pub async fn reconcile(job: &Job) -> Result {
     if job.send_unsent().await? {
         return Ok(());
     }
-    let Some(events) = job.copy_cache(Kind::EVENT, false, Haste::Now)? else { return Ok(()) };
-    let Some(source) = events.peek(&events.scope.namespace, &job.key.name) else { return Ok(()) };
+    let Some(source) = job.copies.peek(Kind::EVENT, &job.key.namespace, &job.key.name) else { return Ok(()) };
     let source = source.value()?;
     let subject = &source["involvedObject"];
     let (group, _) = text(&subject["apiVersion"]).split_once('/').unwrap_or_default();

@@ -26,7 +26,7 @@ pub fn copy_changed(syncer: &Syncer, kind: Kind, namespace: &Arc<str>, change: &
         return;
     };
     let name = Labels::of(slice).service;
-    let copy = syncer.copies.get(Kind::SERVICE, namespace).and_then(|copies| copies.peek(&slice.namespace, &name));
+    let copy = syncer.copies.peek(Kind::SERVICE, namespace, &name);
     if copy.and_then(|copy| copy.value().ok()).is_some_and(|copy| !service::selects_pods(&copy)) {
         syncer.queue.add(Key::new(Kind::SERVICE, namespace.clone(), name), Priority::Fresh);
     }
@@ -34,10 +34,7 @@ pub fn copy_changed(syncer: &Syncer, kind: Kind, namespace: &Arc<str>, change: &
 
 /// Whether a controller's Endpoints of this key's name are known to be there.
 pub fn has_endpoints(job: &Job) -> bool {
-    let cache = job.copies.get(Kind::ENDPOINTS, &job.key.namespace);
-    cache
-        .and_then(|cache| cache.peek(&cache.scope.namespace, &job.key.name))
-        .is_some_and(|found| is_derived(job, &found))
+    job.copies.peek(Kind::ENDPOINTS, &job.key.namespace, &job.key.name).is_some_and(|found| is_derived(job, &found))
 }
 
 /// Deletes the leftovers of this Service's `copy`.

@@ -72,8 +72,7 @@ impl Syncer {
     /// The address at which pods reach the tenant's API server, once it is on record and so will never change.
     pub(super) fn api_ip(&self) -> Option<String> {
         let key = api_key();
-        let copies = self.copies.get(Kind::SERVICE, &key.namespace)?;
-        let copy = copies.peek(&copies.scope.namespace, &key.name)?;
+        let copy = self.copies.peek(Kind::SERVICE, &key.namespace, &key.name)?;
         marks::origin(&self.rules.tenant, Kind::SERVICE, &copy)?;
         let original = self.originals(Kind::SERVICE).peek(&key.namespace, &key.name)?;
         let recorded = original.metadata::<Annotated>().annotations.remove(service::CLUSTER_IP)?;

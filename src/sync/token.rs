@@ -63,9 +63,7 @@ fn served_pod(job: &Job, pod_name: &str, uid: &str) -> Result<Option<Arc<Object>
 
 /// Whether there is a copy of the pod with this UID, or one that was first made for it.
 fn has_copy(job: &Job, pod_name: &str, uid: &str) -> bool {
-    let copy =
-        job.copies.get(Kind::POD, &job.key.namespace).and_then(|pods| pods.peek(&pods.scope.namespace, pod_name));
-    copy.is_some_and(|copy| {
+    job.copies.peek(Kind::POD, &job.key.namespace, pod_name).is_some_and(|copy| {
         marks::origin(&job.rules.tenant, Kind::POD, &copy).is_some_and(|origin| {
             origin.uid == uid || copy.value().is_ok_and(|copy| token::mounted_uid(&copy) == Some(uid))
         })

@@ -13,10 +13,9 @@ pub fn wake_after_list(syncer: &Syncer, kind: Kind, place: &Place) {
         syncer.queue.add(Key::new(kind, object.namespace.clone(), object.name.clone()), Priority::Background);
     };
     match place {
-        Place::Copies(_) if kind == Kind::EVENT => {}
+        Place::Copies(namespace) if kind == Kind::EVENT || syncer.copies.get(kind, namespace).is_none() => {}
         Place::Copies(namespace) => {
-            let Some(copies) = syncer.copies.get(kind, namespace) else { return };
-            let lacks = |name: &str| copies.peek(&copies.scope.namespace, name).is_none();
+            let lacks = |name: &str| syncer.copies.peek(kind, namespace, name).is_none();
             let originals = syncer.originals(kind).in_namespace(namespace);
             originals.iter().filter(|it| lacks(&names::copy_name(kind, &it.name))).for_each(|it| wake(kind, it));
             if kind == Kind::SECRET {

@@ -108,8 +108,7 @@ impl Syncer {
     fn awaited_by(&self, pod: &Object) -> Option<&'static str> {
         let key = Key::new(Kind::POD, pod.namespace.clone(), pod.name.clone());
         let reason = self.vitals.reports.lock().get(&key).map(|report| report.reason);
-        let copies = self.copies.get(Kind::POD, &pod.namespace);
-        let has_copy = copies.is_some_and(|copies| copies.peek(&copies.scope.namespace, &pod.name).is_some());
+        let has_copy = self.copies.peek(Kind::POD, &pod.namespace, &pod.name).is_some();
         if has_copy || reason.and_then(Reason::standing) == Some(Standing::Refused) || !is_live(pod) {
             return None;
         }

@@ -54,12 +54,9 @@ async fn check(job: &Job, pod: &Pod, gate: &mut Gate<'_>) -> Result {
         gate.hold_quietly(&service::api_key(), Reason::WaitingForDependency, why).await;
     }
     if pod.value["spec"]["enableServiceLinks"] != false {
-        let copies = job.copies.get(Kind::SERVICE, &job.key.namespace);
         for original in job.originals(Kind::SERVICE).in_namespace(&job.key.namespace) {
             let key = job.key.sibling(Kind::SERVICE, original.name.clone());
-            if !service::is_api(&key)
-                && copies.as_ref().is_none_or(|copies| copies.peek(&copies.scope.namespace, &key.name).is_none())
-            {
+            if !service::is_api(&key) && job.copies.peek(Kind::SERVICE, &key.namespace, &key.name).is_none() {
                 gate.prefer_service(&key);
             }
         }

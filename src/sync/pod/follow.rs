@@ -25,8 +25,7 @@ pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value) -> Resul
 /// The token Secret may have been deleted while the syncer was away.
 fn keep_tokens(job: &Job, copy: &Value) {
     let Some(uid) = translate::token::mounted_uid(copy) else { return };
-    let secrets = job.copies.get(Kind::SECRET, &job.key.namespace);
-    if secrets.is_none_or(|secrets| secrets.peek(&secrets.scope.namespace, &names::token_secret(uid)).is_none()) {
+    if job.copies.peek(Kind::SECRET, &job.key.namespace, &names::token_secret(uid)).is_none() {
         job.queue.add(token::key(&job.key.namespace, &job.key.name, uid), Priority::Background);
     }
 }
