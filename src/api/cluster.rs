@@ -169,6 +169,7 @@ impl Cluster {
     }
 
     fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
-        serde_json::from_slice(body).map_err(|_| Error::Undecodable(self.side))
+        // As text, which is checked once and not again for each string in it.
+        str::from_utf8(body).ok().and_then(|body| serde_json::from_str(body).ok()).ok_or(Error::Undecodable(self.side))
     }
 }

@@ -1,6 +1,6 @@
 //! An object as the API server sent it: JSON text, so that no field is lost and little memory is held.
 
-use serde::de::{self, Deserializer};
+use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -22,7 +22,7 @@ pub struct Object {
     pub deleting: bool,
     /// When this process first held this version.
     pub seen: Instant,
-    /// The bytes that the server sent, however much has been cut since.
+    /// About how many bytes the server sent, however much has been cut since.
     pub size: usize,
     /// Starts with `metadata`, which ends at `metadata_end`.
     json: Box<str>,
@@ -40,22 +40,50 @@ fn field(name: &str) -> FieldName<'_> {
     FieldName(Cow::Borrowed(name))
 }
 
+/// An object's top two levels. Nothing below them is read, so no depth or shape there can fail a whole list.
+#[derive(Default)]
+struct Outline<'a> {
+    metadata: Fields<'a>,
+    others: Fields<'a>,
+}
+
+impl<'de> Visitor<'de> for Outline<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<FieldName<'de>>()? {
+            if name.0 == "metadata" {
+                self.metadata = map.next_value()?;
+            } else {
+                self.others.insert(name, map.next_value()?);
+            }
+        }
+        Ok(self)
+    }
+}
+
 impl Object {
-    /// Reads only the top two levels, so no depth or shape below them can fail a whole list.
     pub fn parse(text: &str) -> serde_json::Result<Self> {
-        let mut fields: Fields<'_> = serde_json::from_str(text)?;
-        let mut metadata: Fields<'_> =
-            serde_json::from_str(fields.remove(&field("metadata")).map_or("{}", RawValue::get))?;
+        serde_json::from_str(text)
+    }
+
+    fn from_outline(Outline { mut metadata, others }: Outline<'_>) -> serde_json::Result<Self> {
+        let bytes = |(name, value): (&FieldName<'_>, &&RawValue)| name.0.len() + r#""":,"#.len() + value.get().len();
+        let size = OPENING.len() + metadata.iter().chain(&others).map(bytes).sum::<usize>();
         metadata.remove(&field("managedFields"));
         let string = |name: &'static str| -> String {
             metadata.get(&field(name)).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
         };
 
-        let mut json = Vec::with_capacity(text.len() + OPENING.len());
+        let mut json = Vec::with_capacity(size + "{}}".len());
         json.extend_from_slice(OPENING.as_bytes());
         serde_json::to_writer(&mut json, &metadata)?;
         let metadata_end = json.len();
-        for (name, value) in &fields {
+        for (name, value) in &others {
             json.push(b',');
             serde_json::to_writer(&mut json, name)?;
             json.push(b':');
@@ -69,7 +97,7 @@ impl Object {
             version: string("resourceVersion").parse().unwrap_or(0),
             deleting: !string("deletionTimestamp").is_empty(),
             seen: Instant::now(),
-            size: text.len(),
+            size,
             // A fresh allocation of the exact size: shrinking in place would fragment the heap.
             json: str::from_utf8(&json).map_err(de::Error::custom)?.into(),
             metadata_end,
@@ -101,9 +129,9 @@ impl Object {
 
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let outline = deserializer.deserialize_map(Outline::default()).ok();
         // The cause is left out: it could quote a Secret.
-        Self::parse(Box::<RawValue>::deserialize(deserializer)?.get())
-            .map_err(|_| de::Error::custom("not a Kubernetes object"))
+        outline.and_then(|it| Self::from_outline(it).ok()).ok_or_else(|| de::Error::custom("not a Kubernetes object"))
     }
 }
 
@@ -128,6 +156,20 @@ mod tests {
         assert_eq!((&*object.name, object.version, object.deleting), ("n", 7, false));
         assert_eq!(object.value().unwrap(), kept);
         assert_eq!(object.metadata::<Value>(), kept["metadata"]);
+    }
+
+    #[test]
+    fn a_field_that_is_sent_twice_has_one_value_for_every_reader() {
+        let text = r#"{"metadata":{"name":"a"},"\u006detadata":{"name":"b","n\u0061me":"c"},"x":1,"x":2}"#;
+        let object = Object::parse(text).unwrap();
+        assert_eq!((&*object.name, &*object.json), ("c", r#"{"metadata":{"name":"c"},"x":2}"#));
+    }
+
+    #[test]
+    fn an_error_does_not_quote_the_text() {
+        for text in [r#""hunter2""#, r#"{"metadata":"hunter2"}"#] {
+            assert!(!Object::parse(text).unwrap_err().to_string().contains("hunter2"));
+        }
     }
 
     #[test]

@@ -1,9 +1,8 @@
 //! One watched collection: reads that see this process's own writes, and writes that keep it so.
 
-use super::store::{Difference, Store};
+use super::store::{Difference, Slim, Store};
 use crate::api::{Cluster, Error, Kind, Object, Write};
 use parking_lot::Mutex;
-use serde_json::Value;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::Notify;
@@ -18,9 +17,6 @@ pub struct Scope {
     pub page_size: u32,
     pub slim: Option<Slim>,
 }
-
-/// Cuts an object down to what is worth keeping.
-pub type Slim = fn(&mut Value);
 
 /// An object appeared, changed or went.
 pub struct Change<'a> {
@@ -55,7 +51,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(cluster: Cluster, scope: Scope, observer: impl Observer + 'static) -> Self {
-        let (store, observer) = (Mutex::default(), Box::new(observer));
+        let (store, observer) = (Mutex::new(Store::new(scope.slim)), Box::new(observer));
         Self { cluster, scope, store, observer, distrusted: AtomicBool::new(false), relist: Notify::new() }
     }
 
@@ -94,7 +90,7 @@ impl Cache {
         };
         match known {
             Some(known) if !self.distrusted.load(Ordering::Relaxed) => Ok(known),
-            _ => Ok(self.live(namespace, name).await?.map(|object| Arc::new(self.slimmed(object)))),
+            _ => Ok(self.live(namespace, name).await?.map(|object| Arc::new(self.store.lock().slimmed(object)))),
         }
     }
 
@@ -105,7 +101,7 @@ impl Cache {
         match &object {
             // The watch would never tell of the end of an object that the selector leaves out.
             Some(_) if self.scope.label_selector.is_some() && self.peek(namespace, name).is_none() => {}
-            Some(object) => drop(self.take_in(epoch, object.clone())),
+            Some(object) => self.update(false, |store| store.answered(epoch, object.clone())),
             None => self.store.lock().answered_absent(epoch, namespace, name),
         }
         Ok(object)
@@ -164,13 +160,9 @@ impl Cache {
     }
 
     fn take_in(&self, epoch: u64, object: Object) -> Object {
-        let object = self.slimmed(object);
-        self.update(false, |store| store.answered(epoch, object.clone()));
-        object
-    }
-
-    pub(super) fn slimmed(&self, object: Object) -> Object {
-        self.scope.slim.and_then(|slim| object.edited(slim).ok()).unwrap_or(object)
+        let mut kept = None;
+        self.update(false, |store| store.answered(epoch, object.clone()).inspect(|it| kept = Some(it.object.clone())));
+        kept.map_or_else(|| self.store.lock().slimmed(object), Arc::unwrap_or_clone)
     }
 
     pub(super) fn update<D: IntoIterator<Item = Difference>>(

@@ -80,7 +80,6 @@ async fn follow<G, F: Future<Output = G>>(
                 });
             }
             Ok(Event::InitApply(Watched { object, .. })) => {
-                let object = cache.slimmed(object);
                 cache.update(false, |store| store.list_item(object));
             }
             Ok(Event::InitDone) => {
@@ -90,11 +89,9 @@ async fn follow<G, F: Future<Output = G>>(
                 cache.finish_list();
             }
             Ok(Event::Apply(Watched { object, .. })) => {
-                let object = cache.slimmed(object);
                 cache.update(true, |store| store.watched(object));
             }
             Ok(Event::Delete(Watched { object, .. })) => {
-                let object = cache.slimmed(object);
                 cache.update(true, |store| store.watched_deletion(object));
             }
             Err(error) => return error,
@@ -134,7 +131,10 @@ struct Versioned {
 impl<'de> Deserialize<'de> for Watched {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let object = Object::deserialize(deserializer)?;
-        let Versioned { resource_version } = object.metadata();
+        let resource_version = match object.version {
+            0 => object.metadata::<Versioned>().resource_version,
+            number => Some(number.to_string()),
+        };
         Ok(Self { metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, object })
     }
 }

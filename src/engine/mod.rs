@@ -14,10 +14,11 @@ mod retry;
 mod store;
 mod workers;
 
-pub use cache::{Cache, Change, Observer, Scope, Slim};
+pub use cache::{Cache, Change, Observer, Scope};
 pub use informer::inform;
 pub use key::Key;
 pub use pacer::Pacer;
 pub use queue::{Priority, Queue};
 pub use retry::Backoff;
+pub use store::Slim;
 pub use workers::{Outcome, work};

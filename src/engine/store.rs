@@ -4,6 +4,7 @@
 //! tell which, it keeps a *doubt* about that object, and readers ask the server.
 
 use crate::api::Object;
+use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
@@ -12,6 +13,9 @@ type Name = (Arc<str>, Arc<str>);
 fn name_of(object: &Object) -> Name {
     (object.namespace.clone(), object.name.clone())
 }
+
+/// Cuts an object down to what is worth keeping.
+pub type Slim = fn(&mut Value);
 
 /// What replaced what.
 #[derive(Debug)]
@@ -33,9 +37,19 @@ pub struct Store {
     /// Changes when a list starts or ends: versions from before may belong to another history.
     epoch: u64,
     listed: bool,
+    slim: Option<Slim>,
 }
 
 impl Store {
+    pub fn new(slim: Option<Slim>) -> Self {
+        Self { slim, ..Self::default() }
+    }
+
+    /// The form in which the store keeps an object. Only news is cut down: most of what comes in is known.
+    pub fn slimmed(&self, object: Object) -> Object {
+        self.slim.and_then(|slim| object.edited(slim).ok()).unwrap_or(object)
+    }
+
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
         self.namespaces.get(namespace)?.get(name).cloned()
     }
@@ -104,7 +118,7 @@ impl Store {
     pub fn watched_deletion(&mut self, object: Object) -> Option<Difference> {
         self.version = self.version.max(object.version);
         let known = self.get(&object.namespace, &object.name)?;
-        (known.uid == object.uid || !self.is_ahead_of(&object)).then(|| self.remove(Arc::new(object)))
+        (known.uid == object.uid || !self.is_ahead_of(&object)).then(|| self.remove(Arc::new(self.slimmed(object))))
     }
 
     /// Takes in the answer to a request that was sent in `epoch`.
@@ -132,7 +146,7 @@ impl Store {
     }
 
     fn put(&mut self, object: Object) -> Difference {
-        let new = Arc::new(object);
+        let new = Arc::new(self.slimmed(object));
         let old = self.namespaces.entry(new.namespace.clone()).or_default().insert(new.name.clone(), new.clone());
         Difference { object: new.clone(), old, new: Some(new) }
     }
@@ -169,6 +183,18 @@ mod tests {
 
     fn version(store: &Store) -> Option<u64> {
         store.get("ns", "a").map(|object| object.version)
+    }
+
+    #[test]
+    fn every_way_in_cuts_the_object_down() {
+        let mut store = Store::new(Some(|object| object["cut"] = true.into()));
+        store.start_list();
+        let listed = store.list_item(object("x", 1));
+        store.finish_list();
+        let answered = store.answered(store.epoch(), object("x", 2));
+        for difference in [listed, answered, store.watched(object("x", 3)), store.watched_deletion(object("x", 4))] {
+            assert_eq!(difference.unwrap().object.value().unwrap()["cut"], true);
+        }
     }
 
     #[test]
