@@ -18,6 +18,8 @@ const ADDRESS: Kind = Kind(&Resource { group: "syncer.internal", version: "", pl
 pub struct Index {
     /// Nodes, by the tenant's pods on them that keep a mirror alive.
     pub nodes: Counts<String>,
+    /// Nodes, by the pods on them in this tenant's super namespaces.
+    pub hosts: Counts<String>,
     /// The addresses of this tenant's running copies.
     pub addresses: Counts<IpAddr>,
     /// Secrets and ConfigMaps, by the objects that name them. Kept only under `--copy=referenced`.
@@ -122,17 +124,20 @@ pub fn address_topic(address: Option<IpAddr>) -> Key {
     Key::new(ADDRESS, "", address.map(|address| address.to_string()).unwrap_or_default())
 }
 
-pub fn addresses_changed(syncer: &Syncer, change: &Change<'_>) {
-    let addresses = |copy: &Object| -> Vec<IpAddr> {
+pub fn copy_changed(syncer: &Syncer, change: &Change<'_>) {
+    let held = |copy: &Object| -> (Vec<String>, Vec<IpAddr>) {
         let PodView { spec, status, .. } = copy.view();
         // A finished pod's address may be another tenant's by now.
         let owns_them = !status.pod_ips.is_empty()
             && !spec.host_network
             && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
             && marks::origin(&syncer.rules.tenant, Kind::POD, copy).is_some();
-        status.pod_ips.iter().filter(|_| owns_them).filter_map(|address| address.ip.parse().ok()).collect()
+        let addresses = status.pod_ips.iter().filter(|_| owns_them).filter_map(|address| address.ip.parse().ok());
+        (Vec::from_iter(Some(spec.node_name).filter(|node| !node.is_empty())), addresses.collect())
     };
-    let [old, new] = [change.old, change.new].map(|copy| copy.map(|copy| addresses(copy)).unwrap_or_default());
+    let [(old_node, old), (new_node, new)] =
+        [change.old, change.new].map(|copy| copy.map(|copy| held(copy)).unwrap_or_default());
+    syncer.index.hosts.replace(old_node, new_node);
     for address in syncer.index.addresses.replace(old, new) {
         syncer.queue.announce(&address_topic(Some(address)));
     }

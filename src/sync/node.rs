@@ -89,12 +89,9 @@ pub async fn reconcile(job: &Job) -> Result {
 
 /// Neither a preset `nodeName` nor a forged mirror may reveal a node that the tenant has no business on.
 fn may_see(job: &Job, node: &Value) -> Result<bool> {
-    if job.rules.policy.admits_node(&node["metadata"]["labels"]) {
-        return Ok(true);
-    }
     // A node's labels can change under the pods on it.
-    let copies = job.copies.all().into_iter().filter(|(kind, ..)| *kind == Kind::POD);
-    if copies.flat_map(|(.., cache)| cache.all()).any(|copy| index::node_of(&copy) == *job.key.name) {
+    if job.rules.policy.admits_node(&node["metadata"]["labels"]) || job.index.hosts.contains(&job.key.name.to_string())
+    {
         return Ok(true);
     }
     if job.copies.are_listed(Kind::POD) { Ok(false) } else { Err(job.wait_for(&index::address_topic(None))) }

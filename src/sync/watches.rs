@@ -199,7 +199,7 @@ impl Syncer {
     /// Updates what is remembered about copies.
     fn copy_changed(&self, kind: Kind, namespace: &Arc<str>, change: &Change<'_>) {
         if kind == Kind::POD {
-            index::addresses_changed(self, change);
+            index::copy_changed(self, change);
             pod::copy_changed(self, namespace, change);
         } else if kind == Kind::SERVICE || kind == Kind::ENDPOINT_SLICE {
             self.directory.changed(kind, namespace, change);
