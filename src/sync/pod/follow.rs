@@ -12,9 +12,15 @@ use crate::translate::pod::{self, Surroundings, status, update};
 use crate::translate::{self, names, references};
 use serde_json::{Value, json};
 
-pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value) -> Result {
+/// `settled` is the [`update::basis`] for which the last run had nothing to send or to say.
+pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value, settled: Option<u64>) -> Result {
     keep_tokens(job, &live);
-    let down = send_changes(job, pod, copy, &mut live).await;
+    let basis = update::basis(&pod.value, &live);
+    let sent = if settled == Some(basis) { Ok(true) } else { send_changes(job, pod, copy, &mut live).await };
+    if matches!(sent, Ok(true)) {
+        job.pods.settled.lock().insert(job.key.clone(), basis);
+    }
+    let down = both(sent.map(drop), send_gates(job, pod, copy, &live).await);
     let up = match bind(job, pod, text(&live["spec"]["nodeName"])).await {
         Ok(()) => bring_status(job, &pod.value, &live, down.is_ok()).await,
         unbound => unbound,
@@ -31,7 +37,9 @@ fn keep_tokens(job: &Job, copy: &Value) {
 }
 
 /// Each kind of change has a write of its own, and one that is refused holds up no other.
-async fn send_changes(job: &Job, pod: &Pod, copy: &Copy, live: &mut Value) -> Result {
+/// Returns whether there was nothing to send or to say.
+async fn send_changes(job: &Job, pod: &Pod, copy: &Copy, live: &mut Value) -> Result<bool> {
+    let version = live["metadata"]["resourceVersion"].clone();
     let wish = pod::wish(&job.rules, &pod.value, Surroundings::default());
     // A resize is on record before it is made, or one that the tenant takes back at the wrong moment would stay.
     let merged = merge(job, pod, copy, &wish.copy, live).await;
@@ -44,13 +52,15 @@ async fn send_changes(job: &Job, pod: &Pod, copy: &Copy, live: &mut Value) -> Re
     };
     job.report_removed(&pod.object, &wish).await;
     let debugged = add_ephemeral_containers(job, pod, copy, &wish.copy, live).await;
-    let gated = match pod.value["spec"].get("readinessGates") {
-        Some(_) => {
-            job.converge(&copy.cache, Part::Status, live, |live| status::gates_down(&pod.value, live)).await.map(drop)
-        }
-        None => Ok(()),
-    };
-    both(both(resized, merged), both(debugged, gated))
+    both(both(resized, merged), debugged)?;
+    Ok(wish.removed.is_empty() && live["metadata"]["resourceVersion"] == version)
+}
+
+async fn send_gates(job: &Job, pod: &Pod, copy: &Copy, live: &Value) -> Result {
+    if pod.value["spec"].get("readinessGates").is_some() {
+        job.converge(&copy.cache, Part::Status, live, |live| status::gates_down(&pod.value, live)).await?;
+    }
+    Ok(())
 }
 
 async fn merge(job: &Job, pod: &Pod, copy: &Copy, wish: &Value, live: &mut Value) -> Result {
@@ -115,13 +125,15 @@ async fn bind(job: &Job, pod: &Pod, node: &str) -> Result {
 
 /// Compares with the tenant's live status, which its node controller may have changed.
 pub async fn bring_status(job: &Job, pod: &Value, copy: &Value, current: bool) -> Result {
-    let wished = status::up(&job.rules.tenant, pod, copy, current);
-    if known_to_tenant(job, &wished["status"]) == pod["status"] {
+    let wished = status::due(&job.rules.tenant, pod, copy, current);
+    if known_to_tenant(job, &wished) == pod["status"] {
         return Ok(());
     }
     let pods = job.originals(Kind::POD);
     match job.converge(pods, Part::Status, pod, |pod| status::up(&job.rules.tenant, pod, copy, current)).await {
-        Ok(Some(stored)) => job.pods.unknown_to_tenant.lock().extend(status::unknown_fields(&wished, &stored)),
+        Ok(Some(stored)) => {
+            job.pods.unknown_to_tenant.lock().extend(status::unknown_fields(&wished, &stored["status"]))
+        }
         Err(error) if error.api().is_some_and(|error| error.code() == Some(422)) => {
             tracing::debug!(object = %job.key, error = ?error.to_string(), "the tenant takes only part of the status");
             let basic = |pod: &Value| status::basic(pod, &wished);

@@ -12,6 +12,7 @@ use crate::api::{Cluster, Kind, Object};
 use crate::engine::{Change, Key, Priority};
 use crate::translate::marks;
 use decide::{Facts, Step};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
@@ -24,6 +25,8 @@ pub struct Memory {
     notes: Mutex<HashMap<Key, Notes>>,
     /// The tenant's pods as of this resource version may have had a copy, from this process or another.
     known_until: AtomicU64,
+    /// Spares a change of status the translation of the whole pod: see [`follow::follow`].
+    settled: Mutex<HashMap<Key, u64>>,
     /// The paths in a status that this tenant's API server does not know.
     unknown_to_tenant: Mutex<BTreeSet<String>>,
 }
@@ -54,6 +57,7 @@ impl Memory {
 
     pub fn end_term(&self) {
         self.notes.lock().clear();
+        self.settled.lock().clear();
     }
 
     fn with_notes<T>(&self, key: &Key, access: impl FnOnce(&mut Notes) -> T) -> T {
@@ -106,13 +110,17 @@ struct Pod {
 }
 
 pub async fn reconcile(job: &Job) -> Result {
-    let pod = match job.original().await? {
+    // Taken by every run, so that it cannot outlive its pod.
+    let settled = job.pods.settled.lock().remove(&job.key);
+    let original = job.original().await?;
+    // After a restart, a new pod does not wait for the list of all the others.
+    let is_listed = job.copies.get(Kind::POD, &job.key.namespace).is_some_and(|copies| copies.is_trusted());
+    let hurries = !is_listed && original.as_ref().is_some_and(|pod| decide::is_new(pod, Timestamp::now()));
+    let slot = job.slot(&job.key, original.is_some(), if hurries { Haste::Now } else { Haste::CanWait }).await?;
+    let pod = match original {
         Some(object) => Some(Pod { value: object.value()?, object }),
         None => None,
     };
-    // After a restart, a new pod does not wait for the list of all the others.
-    let is_new = pod.as_ref().is_some_and(|pod| pod.value["status"]["conditions"].is_null());
-    let slot = job.slot(&job.key, pod.is_some(), if is_new { Haste::Now } else { Haste::CanWait }).await?;
     let (pod, copy) = match (pod, slot) {
         (Some(pod), Slot::Ours(copy)) if copy.of == *pod.object.uid => (pod, copy),
         (_, Slot::Ours(orphan)) => return end::delete_orphan(job, &orphan).await,
@@ -135,7 +143,7 @@ pub async fn reconcile(job: &Job) -> Result {
     };
     let live = copy.object.value()?;
     match decide::with_copy(&Facts::of(&pod.value), &Facts::of(&live)) {
-        Step::Follow => follow::follow(job, &pod, &copy, live).await,
+        Step::Follow => follow::follow(job, &pod, &copy, live, settled).await,
         Step::Stop { grace } => {
             let stopped = match grace {
                 Some(grace) => copy.cache.delete(&copy.object, Some(grace)).await.map_err(Into::into),

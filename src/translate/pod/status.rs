@@ -38,11 +38,18 @@ pub fn has_started(pod: &Value) -> bool {
     !pod["status"]["startTime"].is_null() || !matches!(text(&pod["status"]["phase"]), "Pending" | "")
 }
 
-/// The tenant's pod with its copy's status. `current` says that the copy has all of the pod's spec.
+/// The tenant's pod with the status that is [`due`].
 pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Value {
+    let mut next = pod.clone();
+    put(&mut next, "status", due(tenant, pod, copy, current));
+    next
+}
+
+/// The copy's status in the tenant's terms. `current` says that the copy has all of the pod's spec.
+pub fn due(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Value {
     let (own, mut status) = (&pod["status"], copy["status"].clone());
     if is_finished(pod) && own["phase"] != status["phase"] {
-        return pod.clone();
+        return own.clone();
     }
     for field in ["qosClass", "nominatedNodeName", "resourceClaimStatuses", "extendedResourceClaimStatus"] {
         put(&mut status, field, own[field].clone());
@@ -89,9 +96,7 @@ pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Valu
         }
     });
     keep_own_conditions(own, &mut status);
-    let mut next = pod.clone();
-    put(&mut next, "status", status);
-    next
+    status
 }
 
 /// The kubelet lists containers by name, as in `containers with unready status: [app mesh]`.
@@ -129,9 +134,9 @@ fn keep_own_conditions(own: &Value, status: &mut Value) {
     }
 }
 
-/// The paths in the status that were sent and not stored. A basic field is never unknown, whatever became of it.
+/// The paths in a status that were sent and not stored. A basic field is never unknown, whatever became of it.
 pub fn unknown_fields(sent: &Value, stored: &Value) -> impl Iterator<Item = String> {
-    dropped(&sent["status"], &stored["status"]).into_iter().filter(|path| {
+    dropped(sent, stored).into_iter().filter(|path| {
         let field = path.rsplit('/').next().unwrap_or(path);
         !BASIC_FIELDS.contains(&field)
             && !BASIC_CONTAINER_FIELDS.contains(&field)
@@ -139,17 +144,17 @@ pub fn unknown_fields(sent: &Value, stored: &Value) -> impl Iterator<Item = Stri
     })
 }
 
-/// `pod` with only as much of the status of `wished` as any API server takes.
+/// `pod` with only as much of the status `wished` as any API server takes.
 pub fn basic(pod: &Value, wished: &Value) -> Value {
     let mut next = pod.clone();
     let status = at(&mut next, "status");
-    BASIC_FIELDS.iter().for_each(|field| put(status, field, wished["status"][field].clone()));
-    for (list, _) in STATUS_LISTS.iter().filter(|(list, _)| wished["status"][list].is_array()) {
+    BASIC_FIELDS.iter().for_each(|field| put(status, field, wished[field].clone()));
+    for (list, _) in STATUS_LISTS.iter().filter(|(list, _)| wished[list].is_array()) {
         let basics = |container: &Value| -> Value {
             let kept = fields(container).filter(|(name, _)| BASIC_CONTAINER_FIELDS.contains(&name.as_str()));
             kept.map(|(name, value)| (name, value.clone())).collect()
         };
-        put(status, list, items(&wished["status"][list]).iter().map(basics).collect());
+        put(status, list, items(&wished[list]).iter().map(basics).collect());
     }
     next
 }

@@ -1,10 +1,11 @@
 //! The changes that Kubernetes allows on a live pod. Each starts from the live copy, so a webhook's additions stay.
 
 use super::scheduling::NODE_TERMS;
-use crate::translate::json::{array, at, each_mut, find, fingerprint, items, overlay, put, retain, take, text};
+use crate::translate::json::{array, at, each_mut, fields, find, fingerprint, items, overlay, put, retain, take, text};
 use crate::translate::sent::{self, Sent};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 const LISTS: [&str; 2] = ["initContainers", "containers"];
 /// These can change only while the pod has scheduling gates.
@@ -41,6 +42,17 @@ pub fn has_same_images(copy: &Value, pod: &Value) -> bool {
     containers.all(|container| sent_image(container) == Some(&fingerprint(&container["image"])))
         && items(&copy["spec"]["containers"]).iter().filter_map(sent_image).count()
             == items(&pod["spec"]["containers"]).len()
+}
+
+/// Stays the same for as long as the updates of this copy from this pod would: binding and status do not count.
+pub fn basis(pod: &Value, live: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for object in [pod, live] {
+        for (part, ignored) in [("metadata", "resourceVersion"), ("spec", "nodeName")] {
+            Vec::from_iter(fields(&object[part]).filter(|(name, _)| *name != ignored)).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
 }
 
 /// Which parts differ between what was sent and what is wished.
