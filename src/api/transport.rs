@@ -2,6 +2,7 @@
 //!
 //! It never retries, and knows nothing of objects.
 
+mod cork;
 mod dial;
 mod error;
 mod limiter;

@@ -29,7 +29,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, ServiceExt};
 
-use super::{Error, within};
+use super::{Error, cork::Cork, within};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// A silent connection is given up after these two together.
@@ -196,7 +196,7 @@ async fn start_http2(stream: Box<dyn Stream>) -> Result<Http2, Error> {
         .initial_stream_window_size(STREAM_WINDOW)
         // Room for every stream, so that one that is not being read stalls no other.
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
-        .handshake(TokioIo::new(stream))
+        .handshake(TokioIo::new(Cork::new(stream)))
         .await
         .map_err(Error::caused_by)?;
     let max_streams = Arc::new(AtomicUsize::new(MAX_STREAMS));
