@@ -8,6 +8,7 @@ use crate::engine::{self, Key, Outcome, Priority};
 use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 impl Syncer {
     /// Syncs until `stop`, then finishes the writes in flight. `took_over` says that another replica has been
@@ -26,12 +27,21 @@ impl Syncer {
         self.queue.open();
         self.wake_everything();
         tracing::info!(tenant = %self.rules.tenant, "syncing");
-        let run = |key, priority, woken| run(Job { syncer: self.clone(), key, priority }, woken);
-        tokio::join!(engine::work(&self.queue, WORKERS, stop, run), stop.run_until_cancelled(node::beat(self)));
+        // In a task: the runtime makes a system call each time before it polls its main future.
+        let work = AbortOnDropHandle::new(tokio::spawn(self.clone().work(stop.clone())));
+        let (worked, _) = tokio::join!(work, stop.run_until_cancelled(node::beat(self)));
+        if let Err(error) = worked {
+            std::panic::resume_unwind(error.into_panic());
+        }
         self.queue.close();
         self.pods.end_term();
         self.seen_deleted.lock().clear();
         self.vitals.end_term();
+    }
+
+    async fn work(self: Arc<Self>, stop: CancellationToken) {
+        let run = |key, priority, woken| run(Job { syncer: self.clone(), key, priority }, woken);
+        engine::work(&self.queue, WORKERS, &stop, run).await;
     }
 }
 
