@@ -4,6 +4,7 @@ use super::job::{self, Copy, Haste, Job, Part, Slot};
 use super::pair::Pair;
 use super::{Error, Result, error};
 use crate::api::{Kind, Object, Write};
+use crate::engine::Key;
 use crate::translate::claim::{self, FINALIZER};
 use crate::translate::event::{self, Reason};
 use crate::translate::json::{self, array, at, retain, text};
@@ -141,14 +142,19 @@ fn stands_for(stand_in: &Object, claim: &Value) -> bool {
     !is_picked && stand_in.value().is_ok_and(|volume| volume["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"])
 }
 
+/// The live claim that this job's object names, and what is in its copy's place. A change to either wakes the job.
+pub async fn look_up(job: &Job, claim: &Key) -> Result<(Option<Object>, Slot)> {
+    // Before the reads, so that a change during them is not missed.
+    job.wake_on_verdict(claim);
+    let original = job.tenant.get(Kind::CLAIM, &claim.namespace, &claim.name).await?;
+    Ok((original, job.slot(claim, true, Haste::Now).await?))
+}
+
 /// A clone would read kept data just as a pod would.
 async fn require_own_source(job: &Job, original: &Object, value: &Value) -> Result {
     let Some(name) = claim::cloned(value) else { return Ok(()) };
-    let key = job.key.sibling(Kind::CLAIM, name);
-    // Before the reads, so that a change during them is not missed.
-    job.wake_on_verdict(&key);
-    let Slot::Ours(copy) = job.slot(&key, true, Haste::Now).await? else { return Ok(()) };
-    if job.tenant.get(Kind::CLAIM, &key.namespace, name).await?.is_some_and(|source| *source.uid == copy.of) {
+    let (source, Slot::Ours(copy)) = look_up(job, &job.key.sibling(Kind::CLAIM, name)).await? else { return Ok(()) };
+    if source.is_some_and(|source| *source.uid == copy.of) {
         return Ok(());
     }
     let message = format!("The claim waits for its source {name}, whose name holds an earlier claim's data");

@@ -3,8 +3,8 @@
 use super::Pod;
 use super::gate::Gate;
 use crate::api::Kind;
-use crate::sync::job::{self, Haste, Job, Slot};
-use crate::sync::{Error, Result, service, token};
+use crate::sync::job::{self, Job, Slot};
+use crate::sync::{Error, Result, claim, service, token};
 use crate::translate::event::Reason;
 use crate::translate::json::items;
 use crate::translate::pod::{self, Surroundings, update};
@@ -70,9 +70,7 @@ async fn check(job: &Job, pod: &Pod, gate: &mut Gate<'_>) -> Result {
 /// A copy of that name may hold the data of an earlier claim, so the pod waits for this very claim's.
 async fn require_claim(job: &Job, pod: &Pod, gate: &mut Gate<'_>, name: &str, is_ephemeral: bool) -> Result {
     let key = job.key.sibling(Kind::CLAIM, name);
-    // Before the reads, so that a change during them is not missed.
-    job.wake_on_verdict(&key);
-    let claim = job.tenant.get(Kind::CLAIM, &key.namespace, name).await?.filter(|claim| !claim.deleting);
+    let (claim, slot) = claim::look_up(job, &key).await?;
     let is_own = |claim: &crate::api::Object| {
         claim.value().is_ok_and(|claim| {
             items(&claim["metadata"]["ownerReferences"]).iter().any(|owner| owner["uid"] == *pod.object.uid)
@@ -80,7 +78,7 @@ async fn require_claim(job: &Job, pod: &Pod, gate: &mut Gate<'_>, name: &str, is
     };
     let waits = |state: &str| format!("The pod waits for PersistentVolumeClaim {name}, {state}");
     let reason = Reason::WaitingForDependency;
-    match (claim.filter(|claim| !is_ephemeral || is_own(claim)), job.slot(&key, true, Haste::Now).await?) {
+    match (claim.filter(|claim| !claim.deleting && (!is_ephemeral || is_own(claim))), slot) {
         (Some(claim), Slot::Ours(copy)) if copy.of == *claim.uid => {}
         (Some(_), Slot::Ours(copy)) if !copy.object.deleting => {
             gate.hold(&key, reason, &waits("whose name holds an earlier claim's data")).await
