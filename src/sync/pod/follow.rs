@@ -2,6 +2,7 @@
 
 use super::Pod;
 use super::gate::Gate;
+use super::settled::Settled;
 use crate::api::{Kind, Write};
 use crate::engine::Priority;
 use crate::sync::error::both;
@@ -12,20 +13,27 @@ use crate::translate::pod::{self, Surroundings, status, update};
 use crate::translate::{self, names, references};
 use serde_json::{Value, json};
 
-/// `settled` is the [`update::basis`] for which the last run had nothing to send or to say.
-pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value, settled: Option<u64>) -> Result {
+pub async fn follow(job: &Job, pod: &Pod, copy: &Copy, mut live: Value, last: Option<Settled>) -> Result {
     keep_tokens(job, &live);
-    let basis = update::basis(&pod.value, &live);
-    let sent = if settled == Some(basis) { Ok(true) } else { send_changes(job, pod, copy, &mut live).await };
-    if matches!(sent, Ok(true)) {
-        job.pods.settled.lock().insert(job.key.clone(), basis);
-    }
+    let settled = Settled::on(&pod.value, &live);
+    let sent = match last {
+        Some(last) if last.has_basis_of(settled) => Ok(true),
+        _ => send_changes(job, pod, copy, &mut live).await,
+    };
+    let is_settled = matches!(sent, Ok(true));
     let down = both(sent.map(drop), send_gates(job, pod, copy, &live).await);
     let up = match bind(job, pod, text(&live["spec"]["nodeName"])).await {
         Ok(()) => bring_status(job, &pod.value, &live, down.is_ok()).await,
-        unbound => unbound,
+        Err(unbound) => Err(unbound),
     };
-    both(down, up)
+    if is_settled {
+        let settled = match (&down, &up) {
+            (Ok(()), Ok(Some(stored))) => settled.after_status(stored, &live),
+            _ => settled,
+        };
+        job.pods.settled.lock().insert(job.key.clone(), settled);
+    }
+    both(down, up.map(drop))
 }
 
 /// The token Secret may have been deleted while the syncer was away.
@@ -124,24 +132,25 @@ async fn bind(job: &Job, pod: &Pod, node: &str) -> Result {
 }
 
 /// Compares with the tenant's live status, which its node controller may have changed.
-pub async fn bring_status(job: &Job, pod: &Value, copy: &Value, current: bool) -> Result {
+/// Returns the pod as stored, if the whole status was written.
+pub async fn bring_status(job: &Job, pod: &Value, copy: &Value, current: bool) -> Result<Option<Value>> {
     let wished = status::due(&job.rules.tenant, pod, copy, current);
     if known_to_tenant(job, &wished) == pod["status"] {
-        return Ok(());
+        return Ok(None);
     }
     let pods = job.originals(Kind::POD);
     match job.converge(pods, Part::Status, pod, |pod| status::up(&job.rules.tenant, pod, copy, current)).await {
         Ok(Some(stored)) => {
-            job.pods.unknown_to_tenant.lock().extend(status::unknown_fields(&wished, &stored["status"]))
+            job.pods.unknown_to_tenant.lock().extend(status::unknown_fields(&wished, &stored["status"]));
+            Ok(Some(stored))
         }
         Err(error) if error.api().is_some_and(|error| error.code() == Some(422)) => {
             tracing::debug!(object = %job.key, error = ?error.to_string(), "the tenant takes only part of the status");
             let basic = |pod: &Value| status::basic(pod, &wished);
-            job.converge(pods, Part::Status, pod, basic).await?;
+            job.converge(pods, Part::Status, pod, basic).await.map(|_| None)
         }
-        other => drop(other?),
+        other => other,
     }
-    Ok(())
 }
 
 /// Without this, a restart would offer an older tenant the same unknown fields again, for every pod.

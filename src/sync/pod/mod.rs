@@ -5,12 +5,13 @@ mod decide;
 mod end;
 mod follow;
 mod gate;
+mod settled;
 
 use super::job::{Haste, Job, Slot};
 use super::{Result, Syncer, error, token};
 use crate::api::{Cluster, Kind, Object};
 use crate::engine::{Change, Key, Priority};
-use crate::translate::marks;
+use crate::translate::{marks, names};
 use decide::{Facts, Step};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -25,8 +26,7 @@ pub struct Memory {
     notes: Mutex<HashMap<Key, Notes>>,
     /// The tenant's pods as of this resource version may have had a copy, from this process or another.
     known_until: AtomicU64,
-    /// Spares a change of status the translation of the whole pod: see [`follow::follow`].
-    settled: Mutex<HashMap<Key, u64>>,
+    settled: Mutex<HashMap<Key, settled::Settled>>,
     /// The paths in a status that this tenant's API server does not know.
     unknown_to_tenant: Mutex<BTreeSet<String>>,
 }
@@ -117,6 +117,14 @@ pub async fn reconcile(job: &Job) -> Result {
     let is_listed = job.copies.get(Kind::POD, &job.key.namespace).is_some_and(|copies| copies.is_trusted());
     let hurries = !is_listed && original.as_ref().is_some_and(|pod| decide::is_new(pod, Timestamp::now()));
     let slot = job.slot(&job.key, original.is_some(), if hurries { Haste::Now } else { Haste::CanWait }).await?;
+    if let (Some(pod), Slot::Ours(copy)) = (&original, &slot)
+        && let Some(settled) = settled.and_then(|settled| settled.past_echo(pod, &copy.object))
+        // A missing token Secret is the one other reason for a wake that changes neither version.
+        && job.copies.peek(Kind::SECRET, &job.key.namespace, &names::token_secret(&pod.uid)).is_some()
+    {
+        job.pods.settled.lock().insert(job.key.clone(), settled);
+        return Ok(());
+    }
     let pod = match original {
         Some(object) => Some(Pod { value: object.value()?, object }),
         None => None,
@@ -149,7 +157,7 @@ pub async fn reconcile(job: &Job) -> Result {
                 Some(grace) => copy.cache.delete(&copy.object, Some(grace)).await.map_err(Into::into),
                 None => Ok(()),
             };
-            error::both(stopped, follow::bring_status(job, &pod.value, &live, false).await)
+            error::both(stopped, follow::bring_status(job, &pod.value, &live, false).await.map(drop))
         }
         Step::Evict { grace } => end::evict(job, &pod, grace).await,
         Step::Lost => end::report_lost(job, &pod).await,

@@ -116,6 +116,24 @@ fn updated(live: &Value, pod: &Value) -> Value {
     next
 }
 
+#[test]
+fn what_the_basis_leaves_out_calls_for_no_update() {
+    let mut pod = rich_pod();
+    // An API server binds no pod that has gates.
+    ["nodeName", "schedulingGates"].iter().for_each(|field| drop(take(at(&mut pod, "spec"), field)));
+    let mut live = translated(&pod).copy;
+    let settled = update::basis(&pod, &live);
+    for object in [&mut pod, &mut live] {
+        for path in ["spec/nodeName", "status/phase", "metadata/resourceVersion"] {
+            *at(object, path) = "changed".into();
+        }
+    }
+    assert_eq!((update::basis(&pod, &live), &updated(&live, &pod)), (settled, &live));
+
+    *at(&mut live, "metadata/labels/added") = "by the super cluster".into();
+    assert_ne!(update::basis(&pod, &live), settled);
+}
+
 /// JSON of any shape, in the words that translation looks for.
 fn any_json() -> impl Strategy<Value = Value> {
     let words = [
@@ -201,6 +219,7 @@ proptest! {
         prop_assert_eq!(unknown_fields(&live, ""), unknown_fields(&pod, ""));
 
         for (pointer, mut value) in updates {
+            let settled = update::basis(&pod, &live);
             let (parent, step) = pointer.rsplit_once('/').unwrap();
             if step == "-" {
                 sprinkle(&mut value, &mut count, &content);
@@ -213,6 +232,7 @@ proptest! {
             }
             let next = updated(&live, &pod);
             prop_assert_ne!(&next, &live, "{}", pointer);
+            prop_assert_ne!(update::basis(&pod, &live), settled, "{}", pointer);
             prop_assert_eq!(unknown_fields(&next, ""), unknown_fields(&pod, ""), "{}", pointer);
             live = next;
         }
