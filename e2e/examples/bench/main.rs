@@ -2,6 +2,7 @@
 
 mod bulk;
 mod fleet;
+mod limit;
 mod process;
 mod stage;
 mod yardstick;
@@ -13,6 +14,8 @@ use serde_json::{Map, Value};
 enum Scenario {
     /// Latency, a burst and a restart, beside direct writes
     Yardstick,
+    /// The same latency and burst with no syncer: only the requests that one needs
+    Limit,
     /// Ten times the burst
     Scale,
     /// 500 namespaces
@@ -47,6 +50,7 @@ async fn main() {
         let stage = stage::Stage::start().await;
         let figures = match scenario {
             Scenario::Yardstick => yardstick::measure(&stage, pods).await,
+            Scenario::Limit => limit::measure(&stage, pods).await,
             Scenario::Scale => bulk::scale(&stage, pods).await,
             Scenario::Namespaces => bulk::namespaces(&stage).await,
             Scenario::Secrets => bulk::secrets(&stage).await,

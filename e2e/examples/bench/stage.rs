@@ -138,14 +138,25 @@ impl Stage {
 
     /// Creates pods in ten new namespaces. Gives their names, and the time until the last was in the super cluster.
     pub async fn burst(&self, cluster: &Client, prefix: &str, count: usize) -> (Vec<String>, Duration) {
-        let namespaces =
-            in_parallel(BURST_NAMESPACES, async |index| namespace(cluster, &format!("{prefix}-{index}")).await).await;
+        let namespaces = Self::burst_namespaces(cluster, prefix).await;
+        let create = async |lane: usize, pod: &str| drop(namespaces[lane].create(POD, reader(pod, "app", false)).await);
+        self.time_burst(prefix, count, create).await
+    }
+
+    pub async fn burst_namespaces(cluster: &Client, prefix: &str) -> Vec<Client> {
+        in_parallel(BURST_NAMESPACES, async |index| namespace(cluster, &format!("{prefix}-{index}")).await).await
+    }
+
+    /// As [`Self::burst`], where `create` gets the number of a namespace and the name of a pod.
+    pub async fn time_burst(
+        &self,
+        prefix: &str,
+        count: usize,
+        create: impl AsyncFn(usize, &str),
+    ) -> (Vec<String>, Duration) {
         let pods: Vec<String> = (0..count).map(|index| format!("{prefix}-{index}")).collect();
         let start = Instant::now();
-        in_parallel(count, async |index| {
-            drop(namespaces[index % BURST_NAMESPACES].create(POD, reader(&pods[index], "app", false)).await)
-        })
-        .await;
+        in_parallel(count, async |index| create(index % BURST_NAMESPACES, &pods[index]).await).await;
         let arrivals = |seen: &Seen| {
             pods.iter().rev().map(|pod| Some(seen.arrived.get(pod)?.at)).collect::<Option<Vec<Instant>>>()
         };

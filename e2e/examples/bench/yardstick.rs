@@ -6,9 +6,9 @@ use e2e::prelude::*;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const SAMPLES: usize = 200;
+pub const SAMPLES: usize = 200;
 /// Between single samples, so that each finds the servers at rest.
-const PAUSE: Duration = Duration::from_millis(50);
+pub const PAUSE: Duration = Duration::from_millis(50);
 /// For what trails a phase to be counted with it.
 const SETTLE: Duration = Duration::from_secs(5);
 const RESTART_WINDOW: Duration = Duration::from_secs(20);
@@ -55,7 +55,7 @@ pub async fn measure(stage: &Stage, pods: usize) -> Value {
 }
 
 /// The 50th and the 95th, in milliseconds.
-fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
+pub fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
     times.sort();
     [50, 95].map(|percent| rounded(times[times.len() * percent / 100].as_secs_f64() * 1000.0))
 }
