@@ -1,9 +1,11 @@
 //! Each test has a runtime that ends with it. Connections and proxies outlive tests, so they live on this one.
 
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::task::{AbortHandle, JoinHandle};
+use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime starts"));
@@ -38,6 +40,25 @@ pub struct Task(AbortHandle);
 impl Task {
     pub fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(spawn(future).abort_handle())
+    }
+
+    /// Listens on a free port of loopback. The connections end with the task.
+    pub fn serve<F>(handle: impl Fn(TcpStream) -> F + Send + 'static) -> (Self, SocketAddr)
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
+        listener.set_nonblocking(true).expect("a socket option");
+        let address = listener.local_addr().expect("an address");
+        let server = Self::spawn(async move {
+            let listener = TcpListener::from_std(listener).expect("a runtime");
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                connections.spawn(handle(stream));
+            }
+        });
+        (server, address)
     }
 }
 

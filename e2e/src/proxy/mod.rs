@@ -12,8 +12,6 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::WebPkiClientVerifier;
 use serde_json::json;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use self::fault::Faults;
@@ -46,24 +44,13 @@ impl Proxy {
             .expect("the key fits");
         tls.alpn_protocols = vec![b"h2".to_vec()];
 
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
-        listener.set_nonblocking(true).expect("a socket option");
-        let address = listener.local_addr().expect("an address");
+        let faults = Arc::<Faults>::default();
+        let relay = Arc::new(Relay::new(TlsAcceptor::from(Arc::new(tls)), upstream, faults.clone()));
+        let (server, address) = Task::serve(move |stream| relay.clone().serve(stream));
         let kubeconfig = upstream.edited(|config| {
             let ca = BASE64_STANDARD.encode(identity.cert.pem());
             config["clusters"][0]["cluster"] =
                 json!({"server": format!("https://{address}"), "certificate-authority-data": ca});
-        });
-
-        let faults = Arc::<Faults>::default();
-        let relay = Arc::new(Relay::new(TlsAcceptor::from(Arc::new(tls)), upstream, faults.clone()));
-        let server = Task::spawn(async move {
-            let listener = TcpListener::from_std(listener).expect("a runtime");
-            let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
-                while connections.try_join_next().is_some() {}
-                connections.spawn(relay.clone().serve(stream));
-            }
         });
         Self { kubeconfig, faults, _server: server }
     }

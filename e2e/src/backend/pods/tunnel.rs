@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::kubeconfig::Kubeconfig;
@@ -29,9 +28,6 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub fn open(cluster: &Kubeconfig, namespace: &str, pod: &str, port: u16) -> Self {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
-        listener.set_nonblocking(true).expect("a socket option");
-        let address = listener.local_addr().expect("an address");
         let server = cluster.address().to_owned();
         let request = format!(
             "GET /api/v1/namespaces/{namespace}/pods/{pod}/portforward?ports={port} HTTP/1.1\r\nHost: {server}\r\n\
@@ -39,14 +35,7 @@ impl Tunnel {
              Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: v4.channel.k8s.io\r\n\r\n"
         );
         let route = Arc::new(Route { tls: Arc::new(cluster.tls()).into(), server, request });
-        let server = Task::spawn(async move {
-            let listener = TcpListener::from_std(listener).expect("a runtime");
-            let mut connections = JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                while connections.try_join_next().is_some() {}
-                connections.spawn(route.clone().carry(client));
-            }
-        });
+        let (server, address) = Task::serve(move |client| route.clone().carry(client));
         Self { address, _server: server }
     }
 }
