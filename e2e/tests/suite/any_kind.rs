@@ -3,8 +3,8 @@
 use e2e::prelude::*;
 
 const WIDGET: Kind = Kind::namespaced("sync.example/v1", "Widget", "widgets");
-/// It has no status subresource.
-const GADGET: Kind = Kind::namespaced("sync.example/v1", "Gadget", "gadgets");
+/// It has no status subresource, and its kind has the name of a built-in one.
+const GADGET: Kind = Kind::namespaced("sync.example/v1", "Service", "gadgets");
 
 async fn define(cluster: &Client, kind: Kind) {
     let name = format!("{}.sync.example", kind.plural);
@@ -13,7 +13,7 @@ async fn define(cluster: &Client, kind: Kind) {
         "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
         "subresources": if kind == WIDGET { json!({"status": {}}) } else { json!({}) },
     });
-    let names = json!({"plural": kind.plural, "kind": kind.name});
+    let names = json!({"plural": kind.plural, "singular": kind.plural.trim_end_matches('s'), "kind": kind.name});
     let spec = json!({"group": "sync.example", "scope": "Namespaced", "names": names, "versions": [version]});
     cluster.create(CRD, json!({"metadata": {"name": name}, "spec": spec})).await;
     cluster.wait(CRD, &name, |crd| condition(crd, "Established")["status"] == "True").await;
@@ -49,6 +49,13 @@ async fn custom_resources_sync_once_the_tenant_has_their_definition() {
         }
         ns.super_.patch(kind, "thing", json!({"spec": {"size": 9}})).await;
         ns.super_.wait(kind, "thing", |copy| copy["spec"]["size"] == 2).await;
+
+        let subject = json!({
+            "apiVersion": "sync.example/v1", "kind": kind.name, "namespace": ns.super_name, "name": "thing", "uid": uid(&copy),
+        });
+        let event = json!({"involvedObject": subject, "reason": kind.plural, "type": "Normal"});
+        ns.super_.create(EVENT, merged(named(kind.plural), event)).await;
+        assert_eq!(ns.tenant.wait_event("thing", kind.plural).await["involvedObject"]["uid"], uid(&original));
     }
 
     // The last of its kind goes unseen, so only a search can find its copy.

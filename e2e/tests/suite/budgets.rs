@@ -73,6 +73,19 @@ async fn a_drain_waits_for_each_kind_of_budget_and_then_goes_on() {
     .await;
     assert!(status.success());
     assert!(ns.super_.list(POD).await.iter().all(|pod| pod["spec"]["nodeName"] != "old"));
+
+    // A share of pods that the tenant cannot count holds them all, as it would there.
+    ns.tenant.create(POD, pod("bare").label("app", "bare")).await;
+    let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "bare"}}});
+    ns.tenant.create(DISRUPTION_BUDGET, merged(named("bare"), json!({"spec": spec}))).await;
+    eventually("the budget's copy has counted the pod", async || {
+        play_kubelet(&ns.super_, "new").await?;
+        let copy = ns.super_.try_get(DISRUPTION_BUDGET, "bare").await?.unwrap_or_default();
+        ensure(copy["status"]["currentHealthy"] == 1, copy)
+    })
+    .await;
+    let eviction = merged(named("bare"), json!({"apiVersion": "policy/v1", "kind": "Eviction"}));
+    assert_eq!(ns.super_.try_post(POD, "bare/eviction", eviction).await.unwrap_err().code, 429);
 }
 
 #[tokio::test]

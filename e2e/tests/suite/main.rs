@@ -10,6 +10,7 @@ mod harness;
 mod helm;
 mod kubeconfig;
 mod kubelet;
+mod lists;
 mod namespaces;
 mod network;
 mod operations;

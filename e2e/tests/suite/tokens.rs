@@ -171,6 +171,13 @@ async fn tokens_hold_a_pod(spec: PlaneSpec, make_secret: bool) {
     drop(refusal);
     arrivals.assert_token_first(&format!("syncer.internal.token.{}", uid(&refused)), "refused").await;
 
+    // The tenant does not answer it, so nothing fails, and only the length of the wait is worth a word.
+    let silence = tenant.inject(Fault::Hold, |request| request.resource == "serviceaccounts/token");
+    ns.tenant.create(POD, pod("unanswered").unschedulable()).await;
+    assert_waits_for(&ns, "unanswered", "ServiceAccount default").await;
+    drop(silence);
+    ns.super_.wait_exists(POD, "unanswered").await;
+
     // The tenant has not filled the Secret in.
     let arrivals = Arrivals::record(&ns).await;
     rig.tenant.stop(Component::Controllers).await;

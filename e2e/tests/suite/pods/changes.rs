@@ -19,6 +19,8 @@ async fn labels_annotations_images_tolerations_and_the_deadline_follow() {
     let changed = ns.super_.wait(POD, "app", |copy| copy["metadata"]["annotations"]["new"] == "2").await;
     assert_eq!(changed["metadata"]["labels"], json!({"both": "2", "syncer.internal/tenant": rig.name}));
     assert_eq!(changed["metadata"]["annotations"]["old"], Value::Null);
+    ns.super_.patch(POD, "app", json!({"metadata": {"labels": {"both": "edited"}}})).await;
+    ns.super_.wait(POD, "app", |copy| copy["metadata"]["labels"]["both"] == "2").await;
 
     let added = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoSchedule"});
     let mut tolerations = [items(&created["spec"]["tolerations"]), &[added]].concat();

@@ -1,0 +1,50 @@
+//! What happens around the lists that fill the syncer's caches.
+
+use e2e::prelude::*;
+use e2e::proxy::ApiRequest;
+
+use crate::content::content;
+
+#[tokio::test]
+async fn a_deletion_that_no_watch_shows_is_found_by_the_next_list() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (tenant, super_) = (rig.tenant.proxy(), rig.super_.proxy());
+    let launch = rig.syncer().tenant_kubeconfig(tenant.kubeconfig()).super_kubeconfig(super_.kubeconfig());
+    let _syncer = launch.start().await;
+    let ns = rig.namespace("unseen").await;
+    for name in ["original", "copy"] {
+        ns.tenant.create(SECRET, content(SECRET, name, "1")).await;
+        ns.super_.wait_exists(SECRET, name).await;
+    }
+
+    for (proxy, cluster, name) in [(&tenant, &ns.tenant, "original"), (&super_, &ns.super_, "copy")] {
+        // A watch that began before a change, and cannot resume, has left the object in the cache.
+        let watches = |request: &ApiRequest| request.is("watch", SECRET);
+        let (_cut, expired) = (proxy.inject(Fault::CutWatch, watches), proxy.inject(Fault::Expire, watches));
+        cluster.delete(SECRET, name).await;
+        expired.wait_hits(1).await;
+        match name {
+            "original" => ns.super_.wait_gone(SECRET, name).await,
+            _ => drop(ns.super_.wait_exists(SECRET, name).await),
+        }
+    }
+}
+
+#[tokio::test]
+async fn after_a_restart_only_a_new_pod_goes_ahead_of_the_list_of_copies() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let mut syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("restart").await;
+    ns.tenant.create(POD, pod("known").spec(json!({"schedulingGates": [{"name": "example.com/never"}]}))).await;
+    ns.super_.wait_exists(POD, "known").await;
+
+    syncer.kill();
+    let _held = proxy.inject(Fault::Hold, |request| request.is("list", POD));
+    let before = proxy.requests().len();
+    ns.tenant.create(POD, pod("new").unschedulable()).await;
+    syncer.respawn();
+    ns.super_.wait_exists(POD, "new").await;
+    let read: Vec<_> = proxy.requests().split_off(before).into_iter().filter(|it| it.is("get", POD)).collect();
+    assert!(!read.is_empty() && read.iter().all(|request| request.name == "new"), "{read:#?}");
+}
