@@ -37,6 +37,8 @@ struct Entries {
 #[serde(rename_all = "camelCase")]
 struct Entry {
     name: String,
+    #[serde(default)]
+    singular_name: String,
     kind: String,
     namespaced: bool,
     #[serde(default)]
@@ -44,12 +46,13 @@ struct Entry {
 }
 
 impl Cluster {
-    /// Finds `RESOURCE[.GROUP]` as kubectl would: by plural, kind or short name, in the most preferred version.
+    /// Finds `RESOURCE[.GROUP]` as kubectl would: by plural, singular, kind or short name, in the best version.
     pub async fn find_resource(&self, wanted: &str) -> Result<Option<Offered>, Error> {
         let wanted = wanted.to_lowercase();
         let (name, group) = wanted.split_once('.').map_or((&*wanted, None), |(name, group)| (name, Some(group)));
         let matches = |entry: &Entry| {
             entry.name == name
+                || !name.is_empty() && entry.singular_name == name
                 || entry.kind.to_lowercase() == name
                 || entry.short_names.iter().any(|short| short == name)
         };
