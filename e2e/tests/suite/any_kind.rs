@@ -15,7 +15,10 @@ async fn define(cluster: &Client, kind: Kind) {
     });
     let names = json!({"plural": kind.plural, "singular": kind.plural.trim_end_matches('s'), "kind": kind.name});
     let spec = json!({"group": "sync.example", "scope": "Namespaced", "names": names, "versions": [version]});
-    cluster.create(CRD, json!({"metadata": {"name": name}, "spec": spec})).await;
+    // The super cluster still has it if this test has run in the same lab before.
+    if cluster.find(CRD, &name).await.is_none() {
+        cluster.create(CRD, json!({"metadata": {"name": name}, "spec": spec})).await;
+    }
     cluster.wait(CRD, &name, |crd| condition(crd, "Established")["status"] == "True").await;
 }
 
