@@ -5,6 +5,7 @@ use super::{Result, Syncer, WORKERS, claim, class, content, copies, endpoints, e
 use super::{eviction_guard, namespace, node, plain, pod, service, token};
 use crate::api::Kind;
 use crate::engine::{self, Key, Outcome, Priority};
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -29,10 +30,9 @@ impl Syncer {
         tracing::info!(tenant = %self.rules.tenant, "syncing");
         // In a task: the runtime makes a system call each time before it polls its main future.
         let work = AbortOnDropHandle::new(tokio::spawn(self.clone().work(stop.clone())));
-        let (worked, _) = tokio::join!(work, stop.run_until_cancelled(node::beat(self)));
-        if let Err(error) = worked {
-            std::panic::resume_unwind(error.into_panic());
-        }
+        // A leader whose queue has died must not go on beating, and keep a standby out.
+        let work = async { work.await.unwrap_or_else(|error| resume_unwind(error.into_panic())) };
+        tokio::join!(work, stop.run_until_cancelled(node::beat(self)));
         self.queue.close();
         self.pods.end_term();
         self.seen_deleted.lock().clear();

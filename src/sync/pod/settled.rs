@@ -23,11 +23,11 @@ impl Settled {
         self.basis == other.basis
     }
 
-    /// The status has been written as `stored`. A webhook may have changed more than that.
+    /// The status has been written as `stored`. A webhook may have changed more than that, or set a readiness gate.
     pub fn after_status(self, stored: &Value, copy: &Value) -> Self {
         let versions = [stored, copy].map(|pod| text(&pod["metadata"]["resourceVersion"]).parse().unwrap_or(0));
-        let is_all = self.has_basis_of(Self::on(stored, copy)) && !versions.contains(&0);
-        Self { echo: is_all.then_some(versions), ..self }
+        let is_all = self.has_basis_of(Self::on(stored, copy)) && stored["spec"].get("readinessGates").is_none();
+        Self { echo: (is_all && !versions.contains(&0)).then_some(versions), ..self }
     }
 
     /// What to keep, if nothing has happened since but the last run's own write.
@@ -54,5 +54,7 @@ mod tests {
         assert!(skips(written, "3", "7").is_none() && skips(written, "2", "8").is_none());
         assert!(skips(after(pod("2", "a webhook's")), "2", "7").is_none());
         assert!(skips(after(pod("opaque", "a")), "opaque", "7").is_none());
+        let gated = json!({"metadata": {"resourceVersion": "2"}, "spec": {"readinessGates": [{}]}});
+        assert!(skips(Settled::on(&gated, &pod("7", "a")).after_status(&gated, &pod("7", "a")), "2", "7").is_none());
     }
 }
