@@ -36,6 +36,8 @@ pub trait Observer: Send + Sync {
     fn changed(&self, change: &Change<'_>);
     /// A list is complete.
     fn listed(&self);
+    /// The server forbids the list that readers are waiting for.
+    fn forbidden(&self);
 }
 
 /// A collection in one cluster, kept current by [`super::inform`].
@@ -43,7 +45,7 @@ pub struct Cache {
     pub cluster: Cluster,
     pub scope: Scope,
     store: Mutex<Store>,
-    observer: Box<dyn Observer>,
+    pub(super) observer: Box<dyn Observer>,
     /// Somebody else has been writing: trust nothing until the next list is in.
     pub(super) distrusted: AtomicBool,
     pub(super) relist: Notify,

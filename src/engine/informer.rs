@@ -38,6 +38,9 @@ pub async fn inform<G, F: Future<Output = G>>(cache: &Cache, before_list: impl F
             backoff = Backoff::starting_at(FIRST_RETRY);
         }
         let (code, problem) = describe(cache, &error);
+        if code == Some(403) && !cache.is_trusted() {
+            cache.observer.forbidden();
+        }
         let (kind, namespace) = (cache.scope.kind, &*cache.scope.namespace);
         // Hundreds of namespaced watches fail together; the cluster-wide ones speak for them.
         let notable = code != Some(410) && (namespace.is_empty() || code == Some(403));

@@ -126,6 +126,13 @@ impl Observer for Router {
         unseen::wake_after_list(&syncer, self.kind, &self.place);
         syncer.listed.notify_waiters();
     }
+
+    /// Keys that wait for this list make no request of their own, which would find that the binding is gone.
+    fn forbidden(&self) {
+        if let (Some(syncer), Place::Copies(namespace)) = (self.syncer.upgrade(), &self.place) {
+            namespace::recheck(&syncer, namespace);
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]

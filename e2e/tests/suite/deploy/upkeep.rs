@@ -62,6 +62,21 @@ pub async fn rotate_the_kubeconfig(deployed: &Deployed, ns: &Namespace) {
     assert_eq!(containers().await, before);
 }
 
+/// The first Secret of a namespace waits for a list, and makes no request of its own.
+pub async fn get_a_lost_binding_back(deployed: &Deployed) {
+    let ns = deployed.namespace("unbound").await;
+    ns.super_.wait_exists(CONFIG_MAP, "syncer.internal.moved.kube-root-ca.crt").await;
+    ns.super_.delete(ROLE_BINDING, "syncer.internal.access").await;
+    let user = format!("--as=system:serviceaccount:{}:syncer", deployed.home.namespace());
+    eventually("the syncer is locked out", async || {
+        let answer = ns.super_.kubectl(&["auth", "can-i", "list", "secrets", &user]).output().await;
+        ensure(answer.stdout.trim() == "no", format!("{answer:?}"))
+    })
+    .await;
+    ns.tenant.create(SECRET, secret("first", &[])).await;
+    ns.super_.wait_exists(SECRET, "first").await;
+}
+
 pub async fn delete_a_namespace_whose_binding_was_lost(deployed: &Deployed, ns: &Namespace) {
     ns.super_.delete(ROLE_BINDING, "syncer.internal.access").await;
     deployed.tenant.delete(NAMESPACE, &ns.name).await;
