@@ -48,13 +48,15 @@ pub struct Cache {
     pub(super) observer: Box<dyn Observer>,
     /// Somebody else has been writing: trust nothing until the next list is in.
     pub(super) distrusted: AtomicBool,
+    pub(super) watched: AtomicBool,
     pub(super) relist: Notify,
 }
 
 impl Cache {
     pub fn new(cluster: Cluster, scope: Scope, observer: impl Observer + 'static) -> Self {
         let (store, observer) = (Mutex::new(Store::new(scope.slim)), Box::new(observer));
-        Self { cluster, scope, store, observer, distrusted: AtomicBool::new(false), relist: Notify::new() }
+        let (distrusted, watched) = Default::default();
+        Self { cluster, scope, store, observer, distrusted, watched, relist: Notify::new() }
     }
 
     /// Whether the first list is in.
@@ -65,6 +67,11 @@ impl Cache {
     /// Whether it has been listed, and not distrusted since.
     pub fn is_trusted(&self) -> bool {
         self.is_listed() && !self.distrusted.load(Ordering::Relaxed)
+    }
+
+    /// Whether it has been listed since its watch last failed.
+    pub fn is_watched(&self) -> bool {
+        self.watched.load(Ordering::Relaxed)
     }
 
     /// The cached object, which may be behind.

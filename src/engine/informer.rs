@@ -34,6 +34,7 @@ pub async fn inform<G, F: Future<Output = G>>(cache: &Cache, before_list: impl F
             () = cache.relist.notified() => continue,
             error = follow(cache, &before_list, &mut listed_at) => error,
         };
+        cache.watched.store(false, Ordering::Relaxed);
         if listed_at.is_some_and(|at: Instant| at.elapsed() > HEALTHY) {
             backoff = Backoff::starting_at(FIRST_RETRY);
         }
@@ -89,6 +90,7 @@ async fn follow<G, F: Future<Output = G>>(
                 drop(held.take());
                 *listed_at = Some(Instant::now());
                 cache.distrusted.store(false, Ordering::Relaxed);
+                cache.watched.store(true, Ordering::Relaxed);
                 cache.finish_list();
             }
             Ok(Event::Apply(Watched { object, .. })) => {

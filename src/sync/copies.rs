@@ -9,15 +9,10 @@ use crate::translate::marks;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::SemaphorePermit;
 use tokio_util::task::AbortOnDropHandle;
 
 /// The key of a namespace's search for copies whose originals went while nobody was looking.
 pub const SWEEP: Kind = Kind(&Resource { group: "syncer.internal", version: "", plural: "sweeps", name: "Sweep" });
-
-/// When the super cluster's API server restarts, every syncer lists everything again.
-const RELIST_SPREAD: Duration = Duration::from_secs(10);
 
 /// The running watches, by tenant namespace and kind.
 #[derive(Default)]
@@ -78,21 +73,6 @@ impl Syncer {
         let watch = Watch { cache: cache.clone(), _informer: AbortOnDropHandle::new(informer) };
         self.copies.0.lock().entry(namespace.clone()).or_default().insert(kind, watch);
         Some(cache)
-    }
-
-    /// Pods and what DNS answers from go first. The rest can wait: a worker that needs an object sooner reads it.
-    async fn turn_to_list(&self, cache: &Cache) -> Option<SemaphorePermit<'_>> {
-        let kind = cache.scope.kind;
-        let for_dns = kind == Kind::SERVICE || kind == Kind::ENDPOINT_SLICE;
-        let important = for_dns || kind == Kind::POD;
-        if !for_dns {
-            // No work starts before the tenant has been listed, so nothing should slow that down.
-            self.until_listed().await;
-        }
-        if !important && cache.is_trusted() {
-            tokio::time::sleep(RELIST_SPREAD.mul_f32(rand::random())).await;
-        }
-        self.pacer.slot(important).await
     }
 
     pub(super) fn start_needed_watches(self: &Arc<Self>, namespace: &Arc<str>) {

@@ -28,6 +28,7 @@ mod report;
 mod service;
 mod term;
 mod token;
+mod turns;
 mod unseen;
 mod vitals;
 mod watches;

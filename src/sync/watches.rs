@@ -158,7 +158,7 @@ impl Syncer {
         }
         for cache in self.shared.values() {
             let (syncer, cache) = (self.clone(), cache.clone());
-            informers.spawn(async move { engine::inform(&cache, || syncer.pacer.slot(true)).await });
+            informers.spawn(async move { engine::inform(&cache, || syncer.turn_to_list(&cache)).await });
         }
         loop {
             tokio::time::sleep(TIDY_INTERVAL).await;

@@ -48,3 +48,39 @@ async fn after_a_restart_only_a_new_pod_goes_ahead_of_the_list_of_copies() {
     let read: Vec<_> = proxy.requests().split_off(before).into_iter().filter(|it| it.is("get", POD)).collect();
     assert!(!read.is_empty() && read.iter().all(|request| request.name == "new"), "{read:#?}");
 }
+
+#[tokio::test]
+async fn after_an_outage_the_list_of_namespaces_goes_first_and_a_new_pod_waits_for_none() {
+    let rig = Rig::isolated(PlaneSpec::default(), PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("outage").await;
+    ns.tenant.create(SECRET, content(SECRET, "app", "1")).await;
+    ns.tenant.create(POD, pod("old")).await;
+    eventually("every list is in", async || {
+        let requests = proxy.requests();
+        let watches = |kind| requests.iter().any(|it| it.is("watch", kind) && it.namespace == ns.super_name);
+        ensure([POD, SECRET].into_iter().all(watches), "not yet")
+    })
+    .await;
+    ns.super_.wait_exists(POD, "old").await;
+    ns.super_.wait_exists(SECRET, "app").await;
+
+    let failing = proxy.inject(Fault::Refuse(503), |request| request.is("list", NAMESPACE));
+    let stopped = std::time::Instant::now();
+    rig.super_.stop(Component::ApiServer).await;
+    let before = proxy.requests().len();
+    rig.super_.resume(Component::ApiServer).await;
+    ns.tenant.create(POD, pod("new")).await;
+    ns.super_.wait_exists(POD, "new").await;
+    ns.super_.delete(SECRET, "app").await;
+    failing.wait_hits(2).await;
+    let mut early = proxy.requests().split_off(before);
+    early.retain(|it| it.namespace == ns.super_name && (it.is("list", POD) || it.is("list", SECRET)));
+    // Each gives up waiting after half a minute, which a busy machine may take for the restart.
+    early.retain(|it| it.at < stopped + Duration::from_secs(30));
+    assert!(early.is_empty(), "{early:#?}");
+
+    drop(failing);
+    ns.super_.wait_exists(SECRET, "app").await;
+}
