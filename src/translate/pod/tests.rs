@@ -218,6 +218,12 @@ proptest! {
         prop_assert_eq!(unknown_fields(&live, "").len(), count + 1);
         prop_assert_eq!(unknown_fields(&live, ""), unknown_fields(&pod, ""));
 
+        // Metadata speaks of the tenant's cluster, so what is unknown in it stays there.
+        let mut described = pod.clone();
+        object(at(&mut described, "metadata")).insert(UNKNOWN.into(), content[0].clone());
+        prop_assert_eq!(&update::initial(translated(&described).copy), &live);
+        prop_assert_eq!(&updated(&live, &described), &live);
+
         for (pointer, mut value) in updates {
             let settled = update::basis(&pod, &live);
             let (parent, step) = pointer.rsplit_once('/').unwrap();
