@@ -1,13 +1,17 @@
 //! Runs a virtual Kubernetes cluster's pods on a shared super cluster, in order.
 //!
-//! Imports point one way: `command` starts `sync` and `serve`, which use `translate` and `engine`;
-//! `engine` uses `api`; and `translate` does no I/O.
+//! Imports point one way, from `command` through `serve`, `kinds` and `sync` to `translate`, `engine` and `api`.
 
 mod api;
 mod command;
 mod election;
 mod engine;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzz;
+mod kinds;
 mod serve;
+mod supervisor;
 mod sync;
 #[cfg(test)]
 mod testing;

@@ -1,10 +1,10 @@
-//! The runner behind `hack/chaos`. It needs a lab.
+//! The runner behind `hack/chaos`, which needs a lab, and behind `hack/kind --chaos`.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use e2e::chaos::{Mode, Stage, Tally, growth};
+use e2e::chaos::{KindStage, Mode, Stage, Tally, growth};
 
 /// The options are described in `hack/chaos`.
 #[derive(Parser)]
@@ -17,16 +17,33 @@ struct Options {
     soak: bool,
     #[arg(long, conflicts_with_all = ["seed", "minutes", "soak"])]
     crashes: bool,
+    /// The name of the cluster that `hack/kind --chaos` has set up.
+    #[arg(long, conflicts_with_all = ["soak", "crashes"])]
+    kind: Option<String>,
+}
+
+impl Options {
+    /// The first seed, and each next one for as long as there is time.
+    fn seeds(&self, start: Instant) -> impl Iterator<Item = u64> {
+        let first = u64::from(self.seed.unwrap_or_else(|| rand::random_range(0..1_000_000)));
+        (first..).take_while(move |seed| *seed == first || start.elapsed() < Duration::from_secs(60) * self.minutes)
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    let mut stage = Stage::start(if options.soak { Mode::Soak } else { Mode::Campaign }).await;
     let mut total = Tally::default();
-    let outcome = match options.crashes {
-        true => crashes(&stage, &mut total).await,
-        false => seeds(&mut stage, &options, &mut total).await,
+    let outcome = match &options.kind {
+        Some(cluster) => seeds_on_kind(&mut KindStage::start(cluster).await, &options, &mut total).await,
+        None => {
+            let mut stage = Stage::start(if options.soak { Mode::Soak } else { Mode::Campaign }).await;
+            if options.crashes {
+                crashes(&stage, &mut total).await
+            } else {
+                seeds(&mut stage, &options, &mut total).await
+            }
+        }
     };
     println!("{total}");
     match outcome {
@@ -49,19 +66,26 @@ async fn crashes(stage: &Stage, total: &mut Tally) -> Result<(), String> {
 
 async fn seeds(stage: &mut Stage, options: &Options, total: &mut Tally) -> Result<(), String> {
     let (start, mut samples) = (Instant::now(), Vec::new());
-    for seed in u64::from(options.seed.unwrap_or_else(|| rand::random_range(0..1_000_000))).. {
+    for seed in options.seeds(start) {
         let (tally, summary) = stage.run(seed).await.map_err(|failure| failure.to_string())?;
         total.merge(&tally);
         let sample = stage.sample().await;
         let held = sample.map(|it| format!("; {} KiB, {} tasks, {} sockets", it.kib, it.tasks, it.sockets));
         println!("{:>5} s  seed {seed}: {summary}{}", start.elapsed().as_secs(), held.unwrap_or_default());
         samples.extend(sample);
-        if start.elapsed() >= Duration::from_secs(60) * options.minutes {
-            break;
-        }
     }
     if options.soak {
         println!("{}", growth(&samples).map_err(|figures| format!("the soak is not flat\n{figures}"))?);
+    }
+    Ok(())
+}
+
+async fn seeds_on_kind(stage: &mut KindStage, options: &Options, total: &mut Tally) -> Result<(), String> {
+    let start = Instant::now();
+    for seed in options.seeds(start) {
+        let (tally, summary) = stage.run(seed).await.map_err(|failure| failure.to_string())?;
+        total.merge(&tally);
+        println!("{:>5} s  seed {seed}: {summary}", start.elapsed().as_secs());
     }
     Ok(())
 }

@@ -60,7 +60,9 @@ impl Client {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         let tls = HttpsConnectorBuilder::new().with_tls_config(kubeconfig.tls());
-        let http = legacy::Client::builder(TokioExecutor::new());
+        let mut http = legacy::Client::builder(TokioExecutor::new());
+        // The default is 90 s, just when an API server closes an idle connection, so a request could cross that.
+        http.pool_idle_timeout(std::time::Duration::from_secs(30));
         Self { http: http.build(tls.https_only().enable_http1().wrap_connector(tcp)), kubeconfig, namespace: None }
     }
 
@@ -115,7 +117,11 @@ impl Client {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<Response<Incoming>, String> {
-        let request = Request::builder()
+        let mut request = Request::builder();
+        if let Some(token) = self.kubeconfig.token() {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        let request = request
             .method(method)
             .uri(format!("https://{}{path}", self.kubeconfig.address()))
             .header("content-type", content_type)

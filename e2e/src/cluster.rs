@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::audit::Audit;
 use crate::backend::{Component, ControlPlane, EtcdData, PlaneSpec, backend};
+use crate::balancer::Balancer;
 use crate::client::Client;
 use crate::kubeconfig::Kubeconfig;
 use crate::objects::unique;
@@ -84,6 +85,12 @@ impl Cluster {
         Proxy::start(&self.syncer_kubeconfig)
     }
 
+    /// Starts a second API server, and a balancer that sends a syncer to that one first.
+    pub async fn balancer(&self) -> Balancer {
+        self.resume(Component::Twin).await;
+        Balancer::start(&self.syncer_kubeconfig, self.plane.twin_address().expect("a twin runs"))
+    }
+
     /// Kills a component of a private cluster.
     pub async fn stop(&self, component: Component) {
         assert!(self.private, "other tests use this cluster");
@@ -102,6 +109,27 @@ impl Cluster {
         assert!(self.private, "other tests use this cluster");
         let (plane, address) = (self.plane.clone(), address.to_owned());
         unblock(move || plane.move_api_server(&address)).await;
+    }
+
+    /// Saves a private cluster's etcd, and restarts all that uses it.
+    pub async fn save_etcd(&self) {
+        self.restart_around(EtcdData::Save).await;
+    }
+
+    /// Takes a private cluster back to its last [`Cluster::save_etcd`].
+    pub async fn restore_etcd(&self) {
+        self.restart_around(EtcdData::Restore).await;
+    }
+
+    async fn restart_around(&self, change: EtcdData) {
+        let components = [Component::Etcd, Component::ApiServer, Component::Controllers];
+        for component in components.into_iter().rev() {
+            self.stop(component).await;
+        }
+        self.change_etcd_data(change).await;
+        for component in components {
+            self.resume(component).await;
+        }
     }
 
     /// Changes the data of a private cluster's etcd, which must be stopped.

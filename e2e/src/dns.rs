@@ -1,6 +1,7 @@
-//! A DNS client, and an upstream server for the syncer to forward to.
+//! A DNS client, an upstream server for the syncer to forward to, and CoreDNS to compare it with.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinHandle;
 
+use crate::backend::backend;
+use crate::client::Client;
+use crate::command::Command;
+use crate::objects::unique;
 use crate::wait::{ensure, eventually};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -132,4 +137,19 @@ impl Drop for Upstream {
     fn drop(&mut self) {
         self.server.abort();
     }
+}
+
+/// A stock CoreDNS on a cluster's own objects, with further lines for its Corefile. It ends when the child is dropped.
+pub fn start_coredns(cluster: &Client, upstream: SocketAddr, further: &str) -> (Resolver, tokio::process::Child) {
+    let address = backend().new_host_address().expect("a network");
+    let kubeconfig = cluster.kubeconfig().path().display();
+    let corefile = format!(
+        ".:53 {{\nbind {address}\nkubernetes cluster.local in-addr.arpa ip6.arpa {{\n\
+         kubeconfig {kubeconfig}\npods insecure\n}}\nforward . {upstream} {{\nprefer_udp\n}}\n{further}}}\n"
+    );
+    let path = backend().directory().join(unique("Corefile"));
+    std::fs::write(&path, corefile).expect("the lab's directory can be written");
+    let mut command = Command::new("coredns").args(["-conf".as_ref(), path.as_os_str()]).into_inner();
+    let log = std::fs::File::create(path.with_extension("log")).expect("the lab's directory can be written");
+    (Resolver::at(&address), command.stdout(log).stderr(Stdio::null()).spawn().expect("CoreDNS starts"))
 }

@@ -72,5 +72,18 @@ kinds! {
     ROLE_BINDING = namespaced "rbac.authorization.k8s.io/v1" "RoleBinding" "rolebindings";
     PRIORITY_CLASS = global "scheduling.k8s.io/v1" "PriorityClass" "priorityclasses";
     STORAGE_CLASS = global "storage.k8s.io/v1" "StorageClass" "storageclasses";
+    RUNTIME_CLASS = global "node.k8s.io/v1" "RuntimeClass" "runtimeclasses";
+    API_SERVICE = global "apiregistration.k8s.io/v1" "APIService" "apiservices";
+    POD_METRICS = namespaced "metrics.k8s.io/v1beta1" "PodMetrics" "pods";
+    NODE_METRICS = global "metrics.k8s.io/v1beta1" "NodeMetrics" "nodes";
+    SNAPSHOT = namespaced "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
+    CERTIFICATE = namespaced "cert-manager.io/v1" "Certificate" "certificates";
+    CLUSTER_ISSUER = global "cert-manager.io/v1" "ClusterIssuer" "clusterissuers";
+    GATEWAY_CLASS = global "gateway.networking.k8s.io/v1" "GatewayClass" "gatewayclasses";
+    GATEWAY = namespaced "gateway.networking.k8s.io/v1" "Gateway" "gateways";
+    HTTP_ROUTE = namespaced "gateway.networking.k8s.io/v1" "HTTPRoute" "httproutes";
+    GRPC_ROUTE = namespaced "gateway.networking.k8s.io/v1" "GRPCRoute" "grpcroutes";
+    TLS_ROUTE = namespaced "gateway.networking.k8s.io/v1" "TLSRoute" "tlsroutes";
+    REFERENCE_GRANT = namespaced "gateway.networking.k8s.io/v1beta1" "ReferenceGrant" "referencegrants";
     CRD = global "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions";
 }

@@ -62,16 +62,22 @@ impl Kubeconfig {
         roots
     }
 
-    /// TLS settings that verify the server and present the client certificate.
+    /// The user's token, if it has one in the place of a certificate.
+    pub fn token(&self) -> Option<&str> {
+        self.content["users"][0]["user"]["token"].as_str()
+    }
+
+    /// TLS settings that verify the server and present any client certificate.
     pub fn tls(&self) -> ClientConfig {
+        let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+        let builder = builder.expect("TLS versions").with_root_certificates(self.roots());
+        if self.token().is_some() {
+            return builder.with_no_client_auth();
+        }
         let (certificate, key) = self.identity();
         let chain = CertificateDer::pem_slice_iter(&certificate).flatten().collect();
-        let key = PrivateKeyDer::from_pem_slice(&key).expect("a key in PEM");
-        let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
         builder
-            .expect("TLS versions")
-            .with_root_certificates(self.roots())
-            .with_client_auth_cert(chain, key)
+            .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(&key).expect("a key in PEM"))
             .expect("a pair")
     }
 

@@ -5,13 +5,19 @@
 
 pub mod audit;
 pub mod backend;
+pub mod balancer;
+pub mod ban;
+pub mod certificates;
 pub mod chaos;
 pub mod client;
 pub mod cluster;
 pub mod command;
+pub mod definitions;
 pub mod dns;
+pub mod enforcer;
 pub mod kinds;
 pub mod kubeconfig;
+pub mod metrics_api;
 pub mod namespace;
 pub mod objects;
 pub mod provisioner;
@@ -20,6 +26,7 @@ pub mod rig;
 mod runtime;
 pub mod skip;
 pub mod syncer;
+pub mod traefik;
 pub mod wait;
 pub mod watch;
 
@@ -30,6 +37,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::backend::{Component, EtcdData, OLDER_VERSION, PlaneSpec, TOKEN_SECRET_VERSION};
+    pub use crate::ban::Ban;
     pub use crate::client::Client;
     pub use crate::cluster::Cluster;
     pub use crate::kinds::*;

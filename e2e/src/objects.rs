@@ -165,6 +165,11 @@ pub fn uid(object: &Value) -> &str {
     object["metadata"]["uid"].as_str().expect("a stored object has a UID")
 }
 
+/// One of an object's annotations.
+pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}
+
 /// The etcd revision of an object's last write. One etcd holds all kinds here, so it orders a cluster's writes.
 pub fn revision(object: &Value) -> u64 {
     text(&object["metadata"]["resourceVersion"]).parse().expect("a stored object has a resource version")

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::backend::backend;
 use crate::client::Client;
-use crate::kinds::{CLAIM, STORAGE_CLASS, VOLUME};
+use crate::command::Command;
+use crate::kinds::{CLAIM, SNAPSHOT, STORAGE_CLASS, VOLUME};
 use crate::objects::{name, text, uid, unique};
 use crate::runtime::{self, Task};
 
@@ -42,12 +43,26 @@ impl Provisioner {
         Self { class, super_: super_.clone(), _task: task }
     }
 
+    /// Plays the snapshotter for a VolumeSnapshot in the super namespace.
+    pub async fn take_snapshot(&self, snapshot: &Value) {
+        let claim = self.super_.get(CLAIM, text(&snapshot["spec"]["source"]["persistentVolumeClaimName"])).await;
+        copy_data(&claim, snapshot).await;
+        self.super_
+            .patch(SNAPSHOT, &format!("{}/status", name(snapshot)), json!({"status": {"readyToUse": true}}))
+            .await;
+    }
+
     /// A claim for one gibibyte of this class.
     pub fn claim(&self, name: &str) -> Value {
         let resources = json!({"requests": {"storage": "1Gi"}});
         let spec = json!({"storageClassName": self.class, "accessModes": ["ReadWriteOnce"], "resources": resources});
         json!({"metadata": {"name": name}, "spec": spec})
     }
+}
+
+async fn copy_data(from: &Value, to: &Value) {
+    let [from, to] = [from, to].map(|holder| backend().directory().join(format!("backend-{}", uid(holder))));
+    Command::new("cp").args(["-RT"]).args([from, to]).run().await;
 }
 
 async fn serve(super_: &Client, claim: &Value) {
@@ -60,6 +75,10 @@ async fn serve(super_: &Client, claim: &Value) {
     } else if text(&spec["volumeName"]).is_empty()
         && metadata["annotations"]["volume.kubernetes.io/storage-provisioner"] == DRIVER
     {
+        if spec["dataSource"]["kind"] == SNAPSHOT.name {
+            let Ok(Some(snapshot)) = super_.try_get(SNAPSHOT, text(&spec["dataSource"]["name"])).await else { return };
+            copy_data(&snapshot, claim).await;
+        }
         let spec = json!({
             "storageClassName": spec["storageClassName"], "accessModes": spec["accessModes"], "capacity": size,
             "hostPath": {"path": backend().directory().join(&volume), "type": "DirectoryOrCreate"},

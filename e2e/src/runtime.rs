@@ -47,7 +47,15 @@ impl Task {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
+        Self::serve_at("127.0.0.1", handle)
+    }
+
+    /// As [`Self::serve`], at another address of this host.
+    pub fn serve_at<F>(address: &str, handle: impl Fn(TcpStream) -> F + Send + 'static) -> (Self, SocketAddr)
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let listener = std::net::TcpListener::bind((address, 0)).expect("a free port");
         listener.set_nonblocking(true).expect("a socket option");
         let address = listener.local_addr().expect("an address");
         let server = Self::spawn(async move {

@@ -4,12 +4,15 @@ use std::fs::OpenOptions;
 use std::io::Write;
 
 use crate::backend::backend;
+use crate::syncer::release_directory;
 
 /// Something that not every machine has.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
     /// A real kubelet in the shared super cluster.
     Kubelet,
+    /// Two of them, with host ports: a lab started with `--two-nodes`.
+    TwoNodes,
     /// A network beyond loopback: host addresses, port 53, endpoints for the API servers.
     Network,
     /// Servers on this machine: audit logs, users of the shared super cluster, schedulers, images and host paths.
@@ -18,6 +21,8 @@ pub enum Need {
     Version(&'static str),
     /// This program on `PATH`.
     Program(&'static str),
+    /// A build of the release of this commit.
+    Release(&'static str),
 }
 
 impl Need {
@@ -25,10 +30,14 @@ impl Need {
     pub fn is_met(self) -> bool {
         let (met, what) = match self {
             Self::Kubelet => (backend().has_kubelet(), "a kubelet".to_owned()),
+            Self::TwoNodes => (backend().has_two_nodes(), "a lab with two nodes".to_owned()),
             Self::Network => (backend().host_address().is_some(), "a private network".to_owned()),
             Self::Lab => (backend().is_lab(), "the lab".to_owned()),
             Self::Version(version) => (backend().has_version(version), format!("Kubernetes {version}")),
             Self::Program(program) => (is_on_path(program), program.to_owned()),
+            Self::Release(commit) => {
+                (release_directory(commit).join("syncer").exists(), format!("{commit} in the git history"))
+            }
         };
         if !met {
             let line = format!("{} needs {what}\n", std::thread::current().name().unwrap_or("a test"));

@@ -18,10 +18,16 @@ pub fn binary() -> PathBuf {
     })
 }
 
+/// Where `hack/build` has put an earlier release: its source tree, and its binary `syncer`.
+pub fn release_directory(commit: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/releases").join(commit)
+}
+
 /// How to start a syncer. [`crate::rig::Rig::syncer`] gives one with the connection flags set.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Launch {
+    binary: Option<PathBuf>,
     tenant_name: Option<String>,
     tenant_kubeconfig: Option<PathBuf>,
     super_kubeconfig: Option<PathBuf>,
@@ -31,6 +37,18 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Runs the release of this commit, and not the binary under test.
+    pub fn release(mut self, commit: &str) -> Self {
+        self.binary = Some(release_directory(commit).join("syncer"));
+        self
+    }
+
+    /// Leaves `--tenant-name` out.
+    pub fn unnamed(mut self) -> Self {
+        self.tenant_name = None;
+        self
+    }
+
     /// Sets `--tenant-name`.
     pub fn tenant_name(mut self, name: &str) -> Self {
         self.tenant_name = Some(name.to_owned());
@@ -88,7 +106,7 @@ impl Launch {
         let log = self.log.clone().unwrap_or_else(|| backend().directory().join(unique("syncer") + ".log"));
         let file = OpenOptions::new().create(true).append(true).open(&log).expect("the log can be opened");
         let log_start = file.metadata().expect("the log has a size").len();
-        let mut command = std::process::Command::new(binary());
+        let mut command = std::process::Command::new(self.binary.clone().unwrap_or_else(binary));
         command.args(self.connection_flags()).args(&self.flags).envs(self.environment()).stdin(Stdio::null());
         let child = command.stdout(file.try_clone().expect("a descriptor")).stderr(file).spawn().expect("it starts");
         let cleanup = Some(Cleanup::new(["sh", "-c", &format!("kill -KILL {}", child.id())]));
@@ -99,7 +117,10 @@ impl Launch {
     /// Subcommands get the connection flags only.
     pub fn command(&self, subcommand: &[&str]) -> Command {
         let flags = if subcommand.is_empty() { &self.flags[..] } else { &[] };
-        let command = Command::new(binary()).args(subcommand).args(self.connection_flags()).args(flags);
+        let command = Command::new(self.binary.clone().unwrap_or_else(binary))
+            .args(subcommand)
+            .args(self.connection_flags())
+            .args(flags);
         self.environment().fold(command, |command, (name, value)| command.env(name, value))
     }
 

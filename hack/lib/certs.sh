@@ -14,9 +14,18 @@ sign() { # PATH SUBJECT EXTENSIONS SIGNER_OPTION...; makes PATH.key and PATH.crt
   rm "$path.ext" "$path.csr"
 }
 
-new_ca() { # PLANE
-  sign "$LAB/$1/ca" "/CN=$1-ca" $'basicConstraints=critical,CA:TRUE\nkeyUsage=keyCertSign,digitalSignature' \
-    -signkey "$LAB/$1/ca.key"
+new_ca() { # PLANE [FILE]
+  local file=${2:-ca}
+  sign "$LAB/$1/$file" "/CN=$1-$file" $'basicConstraints=critical,CA:TRUE\nkeyUsage=keyCertSign,digitalSignature' \
+    -signkey "$LAB/$1/$file.key"
+}
+
+# The certificate with which an API server passes requests on to an aggregated one. It may name any user, so it has
+# an authority of its own.
+new_front_proxy() { # PLANE
+  new_ca "$1" front-proxy-ca
+  sign "$LAB/$1/front-proxy" /CN=front-proxy $'basicConstraints=CA:FALSE\nextendedKeyUsage=clientAuth' \
+    -CA "$LAB/$1/front-proxy-ca.crt" -CAkey "$LAB/$1/front-proxy-ca.key"
 }
 
 issue_cert() { # PLANE NAME SUBJECT [SANS]

@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# The super cluster's one node: containerd, a kubelet and kube-proxy. Runs inside the sandbox only.
+# A node of the super cluster: containerd, a kubelet and kube-proxy. Runs inside the sandbox only.
 
-POD_CIDR=10.244.0.0/22
+# Each node has one half.
+CLUSTER_CIDR=10.244.0.0/21
 
 # The default command sleeps, so any image can also be the pause container.
 pack_image() { # NAME PROGRAM...
-  local name=$1 dir program applet
+  local name=$1 dir program applet file
   shift
   dir=$(mktemp -d -p "$LAB")
   mkdir -p "$dir"/root/{bin,tmp,etc}
@@ -22,12 +23,15 @@ pack_image() { # NAME PROGRAM...
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <"$dir/layer.tar" | cut -d' ' -f1)"]}}
 END
   printf '[{"Config": "config.json", "RepoTags": ["%s"], "Layers": ["layer.tar"]}]' "$name" >"$dir/manifest.json"
-  tar -C "$dir" -c manifest.json config.json layer.tar | ctr -n k8s.io images import - >/dev/null
+  for file in "$LAB"/node*/containerd.pid; do
+    tar -C "$dir" -c manifest.json config.json layer.tar |
+      nsenter --target "$(cat "$file")" --mount ctr -n k8s.io images import - >/dev/null
+  done
   rm -r "$dir"
 }
 
 # The kubelet's cgroups stay below the lab's, and its kernel tuning goes to plain files.
-confine_node() {
+confine_node() { # DIR
   local controllers controller key dir
   controllers=$(cut -d: -f2 /proc/self/cgroup | grep -v '^name=' | grep .)
   umount -R /sys/fs/cgroup
@@ -37,11 +41,11 @@ confine_node() {
     mkdir "/sys/fs/cgroup/$controller"
     mount -t cgroup -o "$controller" cgroup "/sys/fs/cgroup/$controller"
   done
-  mkdir "$LAB/node/sysctl"
+  mkdir "$1/sysctl"
   for key in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops,keys/root_maxkeys,keys/root_maxbytes}; do
     [[ -e /proc/sys/$key ]] || continue
-    cat "/proc/sys/$key" >"$LAB/node/sysctl/${key//\//.}"
-    mount --bind "$LAB/node/sysctl/${key//\//.}" "/proc/sys/$key"
+    cat "/proc/sys/$key" >"$1/sysctl/${key//\//.}"
+    mount --bind "$1/sysctl/${key//\//.}" "/proc/sys/$key"
   done
   for dir in /run /var/log /var/lib/cni /var/lib/kubelet; do
     mkdir -p "$dir"
@@ -50,13 +54,15 @@ confine_node() {
   mount --make-rshared /
 }
 
-start_containerd() {
-  local dir=$LAB/node
+start_containerd() { # DIR POD_CIDR
+  local dir=$1 host_ports=""
+  # One more process for each pod, which only the tests that have two nodes need.
+  ((LAB_NODES == 1)) || host_ports=', {"type": "portmap", "capabilities": {"portMappings": true}}'
   mkdir "$dir/cni"
   cat >"$dir/cni/10-lab.conflist" <<END
 {"cniVersion": "1.0.0", "name": "lab", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$POD_CIDR"}]], "routes": [{"dst": "0.0.0.0/0"}]}}]}
+  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$2"}]], "routes": [{"dst": "0.0.0.0/0"}]}}$host_ports]}
 END
   cat >"$dir/containerd.toml" <<END
 version = 2
@@ -75,16 +81,16 @@ END
   pack_image docker.io/library/busybox:1 "$(command -v curl)"
 }
 
-start_kubelet() {
-  local dir=$LAB/node bin=$TOOLS/$SUPER_VERSION/bin
-  issue_cert super kubelet /O=system:nodes/CN=system:node:node-1 "IP:$LAB_HOST"
-  print_kubeconfig super kubelet >"$dir/kubelet.kubeconfig"
+start_kubelet() { # DIR NAME ADDRESS
+  local dir=$1 name=$2 address=$3 bin=$TOOLS/$SUPER_VERSION/bin
+  issue_cert super "$name" "/O=system:nodes/CN=system:node:$name" "IP:$address"
+  print_kubeconfig super "$name" >"$dir/kubelet.kubeconfig"
   cat >"$dir/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: "$LAB/super/ca.crt"}}
-tlsCertFile: "$LAB/super/kubelet.crt"
-tlsPrivateKeyFile: "$LAB/super/kubelet.key"
+tlsCertFile: "$LAB/super/$name.crt"
+tlsPrivateKeyFile: "$LAB/super/$name.key"
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 cgroupDriver: cgroupfs
 clusterDomain: cluster.local
@@ -99,15 +105,15 @@ featureGates: {KubeletInUserNamespace: true}
 END
   sysctl -qw net.ipv4.ip_forward=1
   start_component "$dir/kubelet" "$bin/kubelet" --config="$dir/kubelet.yaml" --kubeconfig="$dir/kubelet.kubeconfig" \
-    --hostname-override=node-1 --node-ip="$LAB_HOST"
-  start_component "$dir/kube-proxy" "$bin/kube-proxy" --kubeconfig="$LAB/super.kubeconfig" --hostname-override=node-1 \
-    --cluster-cidr="$POD_CIDR" --conntrack-max-per-core=0 --oom-score-adj=0
-  await_component "$dir/kubelet" plane_kubectl super wait --for=condition=Ready node/node-1 --timeout=5s
+    --hostname-override="$name" --node-ip="$address"
+  start_component "$dir/kube-proxy" "$bin/kube-proxy" --kubeconfig="$LAB/super.kubeconfig" --hostname-override="$name" \
+    --cluster-cidr="$CLUSTER_CIDR" --conntrack-max-per-core=0 --oom-score-adj=0
+  await_component "$dir/kubelet" plane_kubectl super wait --for=condition=Ready "node/$name" --timeout=5s
 }
 
-node_up() {
-  mkdir "$LAB/node"
-  confine_node
-  start_containerd
-  start_kubelet
+node_up() { # DIR NAME ADDRESS POD_CIDR
+  mkdir "$1"
+  confine_node "$1"
+  start_containerd "$1" "$4"
+  start_kubelet "$1" "$2" "$3"
 }

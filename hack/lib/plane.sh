@@ -16,20 +16,22 @@ plane_kubectl() { # PLANE ARGUMENT...
   "$TOOLS/$SUPER_VERSION/bin/kubectl" --kubeconfig "$LAB/$1.kubeconfig" --cache-dir "$LAB/$1/cache" "${@:2}"
 }
 
-plane_get() { # PLANE PATH; far cheaper to poll with than kubectl
+plane_get() { # PLANE PATH [URL_FILE]; far cheaper to poll with than kubectl
   local dir=$LAB/$1
   curl -fsS --noproxy '*' --max-time 10 --cacert "$dir/ca.crt" --cert "$dir/admin.crt" --key "$dir/admin.key" \
-    "$(cat "$dir/url")$2"
+    "$(cat "${3:-$dir/url}")$2"
 }
 
 plane_credentials() { # PLANE SERVICE_CIDR
   local service=DNS:kubernetes,DNS:kubernetes.default,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local
-  local network=${2%/*}
+  # Of a dual-stack pair of ranges, the first holds the API server's Service.
+  local network=${2%%/*}
   new_ca "$1"
   new_key "$LAB/$1/sa.key"
   issue_cert "$1" apiserver /CN=kube-apiserver \
     "IP:127.0.0.1,IP:$LAB_HOST,IP:${network%.*}.$((${network##*.} + 1)),$service"
   issue_cert "$1" kubelet-client /CN=kube-apiserver-kubelet-client
+  new_front_proxy "$1"
   add_user "$1" admin system:masters
   mv "$LAB/$1-admin.kubeconfig" "$LAB/$1.kubeconfig"
   add_user "$1" syncer system:masters audited
@@ -40,7 +42,9 @@ define_etcd() { # PLANE
   client=http://127.0.0.1:$(claim_port)
   peer=http://127.0.0.1:$(claim_port)
   echo "$client" >"$dir/etcd.url"
+  # The interval is kubeadm's.
   define_component "$dir/etcd" "$TOOLS/bin/etcd" --data-dir="$dir/etcd" --unsafe-no-fsync \
+    --experimental-watch-progress-notify-interval=5s \
     --quota-backend-bytes=8000000000 --listen-client-urls="$client" --advertise-client-urls="$client" \
     --listen-peer-urls="$peer" --initial-advertise-peer-urls="$peer" --initial-cluster="default=$peer"
 }
@@ -50,6 +54,8 @@ define_apiserver() { # PLANE BIN PORT SERVICE_CIDR FLAG...
   shift 4
   # Endpoints may not hold a loopback address.
   [[ $LAB_MODE != loopback ]] || set -- --bind-address=127.0.0.1 --endpoint-reconciler-type=none "$@"
+  # A repeated list would add to this one, and not replace it.
+  [[ $* == *--kubelet-preferred-address-types=* ]] || set -- --kubelet-preferred-address-types=InternalIP "$@"
   cat >"$dir/audit.yaml" <<END
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -63,8 +69,20 @@ END
     --service-account-issuer="https://$name.lab" --service-account-key-file="$dir/sa.key" \
     --service-account-signing-key-file="$dir/sa.key" --authorization-mode=Node,RBAC --allow-privileged \
     --kubelet-client-certificate="$dir/kubelet-client.crt" --kubelet-client-key="$dir/kubelet-client.key" \
-    --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing \
+    --proxy-client-cert-file="$dir/front-proxy.crt" --proxy-client-key-file="$dir/front-proxy.key" \
+    --requestheader-client-ca-file="$dir/front-proxy-ca.crt" --requestheader-allowed-names=front-proxy \
+    --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
+    --requestheader-extra-headers-prefix=X-Remote-Extra- --enable-aggregator-routing \
     --audit-policy-file="$dir/audit.yaml" --audit-log-path="$LAB/$name.audit" --audit-log-maxsize=10000 "$@"
+}
+
+# A second API server on the same etcd. The Service "kubernetes" stays with the first.
+define_twin() { # PLANE
+  local dir=$LAB/$1 port
+  port=$(claim_port)
+  echo "https://$LAB_HOST:$port" >"$dir/twin.url"
+  sed -e "s/--secure-port=[0-9]*/--secure-port=$port --endpoint-reconciler-type=none/" \
+    -e 's|/apiserver\.log|/twin.log|' -e 's|/apiserver\.pid|/twin.pid|' "$dir/apiserver.sh" >"$dir/twin.sh"
 }
 
 define_controllers() { # PLANE BIN FLAG...
@@ -78,11 +96,13 @@ define_controllers() { # PLANE BIN FLAG...
 
 plane_start() { # PLANE COMPONENT
   local path=$LAB/$1/$2
+  [[ $2 != twin || -f $path.sh ]] || define_twin "$1"
   [[ -f $path.sh ]] || die "$1 has no component $2"
   component_runs "$path" || start_component "$path"
   case $2 in
     etcd) await_component "$path" curl -fsS --noproxy '*' --max-time 10 "$(cat "$path.url")/health" ;;
     apiserver) await_component "$path" plane_get "$1" /readyz ;;
+    twin) await_component "$path" plane_get "$1" /readyz "$path.url" ;;
     controllers) await_component "$path" plane_get "$1" /api/v1/namespaces/default/serviceaccounts/default ;;
   esac
 }
@@ -131,6 +151,6 @@ plane_up() { # PLANE OPTION...
 # Keeps the logs, and drops the stored objects.
 plane_down() { # PLANE
   local component
-  for component in scheduler controllers apiserver etcd; do stop_component "$LAB/$1/$component"; done
+  for component in scheduler controllers twin apiserver etcd; do stop_component "$LAB/$1/$component"; done
   rm -rf "${LAB:?}/$1/etcd"
 }

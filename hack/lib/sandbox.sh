@@ -18,19 +18,24 @@ why_no_kubelet() {
 sandbox_cgroups() {
   local controller path
   while IFS=: read -r _ controller path; do
-    [[ -z $controller || $controller == name=* ]] || echo "/sys/fs/cgroup/$controller${path%/}/lab-$$"
+    [[ -z $controller || ! -d /sys/fs/cgroup/${controller#name=} ]] || echo "/sys/fs/cgroup/${controller#name=}${path%/}/lab-$$"
   done </proc/self/cgroup
 }
 
-sandbox_up() { # COMMAND...; it becomes process 1, and must create $LAB/ready
+# Makes the cgroups named on standard input, and moves the calling subshell into them.
+enter_cgroups() {
   local group file
+  while read -r group; do
+    mkdir "$group"
+    for file in cpuset.cpus cpuset.mems; do [[ ! -e $group/$file ]] || cat "$group/../$file" >"$group/$file"; done
+    echo "$BASHPID" >"$group/cgroup.procs"
+  done
+}
+
+sandbox_up() { # COMMAND...; it becomes process 1, and must create $LAB/ready
   sandbox_cgroups >"$LAB/cgroups"
   (
-    while read -r group; do
-      mkdir "$group"
-      for file in cpuset.cpus cpuset.mems; do [[ ! -e $group/$file ]] || cat "$group/../$file" >"$group/$file"; done
-      echo "$BASHPID" >"$group/cgroup.procs"
-    done <"$LAB/cgroups"
+    enter_cgroups <"$LAB/cgroups"
     exec setsid unshare --net --uts --ipc --cgroup --pid --mount-proc --kill-child "$@"
   ) >"$LAB/sandbox.log" 2>&1 </dev/null &
   echo $! >"$LAB/sandbox.pid"

@@ -29,7 +29,8 @@ in_lab() { hack/lab run "$LAB" "$@"; }
 
 keep_logs() {
   rm -rf target/e2e/logs
-  mkdir target/e2e/logs
+  mkdir -p target/e2e/logs
   (cd "$LAB" && find . -maxdepth 2 -name '*.log' -print0 | tar -c --null -T - -f -) | tar -x -f - -C target/e2e/logs || true
+  [[ ! -d $LAB/kind-nodes ]] || cp -R "$LAB/kind-nodes" target/e2e/logs
   say "the logs of the syncers and servers are in target/e2e/logs"
 }

@@ -5,7 +5,7 @@ TOOLS=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/syncer-lab}
 KUBERNETES_RELEASES=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 ETCD_RELEASES=${ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
 ETCD_VERSION=v3.5.21
-NODE_PACKAGES="containerd runc containernetworking-plugins busybox curl iptables conntrack iproute2 procps"
+NODE_PACKAGES="containerd runc containernetworking-plugins busybox curl iptables nftables conntrack iproute2 procps"
 
 version_on_path() { kube-apiserver --version 2>/dev/null | sed -n 's/^Kubernetes v\([0-9.]*\).*/\1/p'; }
 
@@ -111,9 +111,9 @@ install_etcd() {
 unpack_from_debian() ( # DIR PACKAGE PROGRAM
   have apt-get || return 1
   say "fetching $3 from Debian's package $2"
-  scratch=$(mktemp -d)
-  trap 'rm -rf "$scratch"' EXIT
-  cd "$scratch" || return 1
+  unpacked=$(mktemp -d)
+  trap 'rm -rf "$unpacked"' EXIT
+  cd "$unpacked" || return 1
   apt-get download -qq "$2" 2>/dev/null || { apt-get update -qq && apt-get download -qq "$2"; } >&2 || return 1
   dpkg-deb -x ./*.deb . && mv "usr/bin/$3" "$1/$3"
 )
@@ -141,7 +141,7 @@ cni_plugins() {
 
 have_node_programs() {
   local program
-  for program in containerd ctr runc busybox curl iptables conntrack ip pgrep; do have "$program" || return 1; done
+  for program in containerd ctr runc busybox curl iptables nft conntrack ip pgrep; do have "$program" || return 1; done
   cni_plugins >/dev/null
 }
 

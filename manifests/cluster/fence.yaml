@@ -82,3 +82,46 @@ metadata:
 spec:
   policyName: syncer-fence
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: syncer-fence-volumes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [persistentvolumes]
+  matchConditions:
+    - name: has-the-syncers-role
+      expression: >-
+        authorizer.group('syncer.internal').resource('fences').check('obey').allowed()
+        && !authorizer.group('syncer.internal').resource('fences').check('skip').allowed()
+  variables:
+    - name: both
+      expression: "[dyn(object), dyn(oldObject)]"
+  validations:
+    - expression: >-
+        request.userInfo.username.matches('^system:serviceaccount:syncer(-[a-z0-9]+)+:syncer$')
+        && variables.both.all(v, v.spec.?claimRef.?namespace.orValue('')
+          .startsWith(request.userInfo.username.split(':')[2].substring(size('syncer-')) + '--'))
+      message: a syncer may move a volume only between claims in namespaces that have its tenant's prefix
+      reason: Forbidden
+    - expression: >-
+        variables.both.all(v, v.spec.all(key,
+          key == 'claimRef' || variables.both[0].spec[?key] == variables.both[1].spec[?key]))
+        && ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key,
+          variables.both[0].metadata[?key] == variables.both[1].metadata[?key])
+      message: a syncer may change nothing of a volume but its claim
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: syncer-fence-volumes
+spec:
+  policyName: syncer-fence-volumes
+  validationActions: [Deny]

@@ -14,6 +14,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # For "syncer check".
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
+  # Moves a retained volume from one of the tenant's claims to another.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
@@ -54,6 +62,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch, create]
+  # Read only with --resource-metrics.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [get, list]
   # The kubelet API.
   - apiGroups: [""]
     resources: [pods/log]
@@ -68,6 +80,7 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [get, list, create, update]
+  # list, watch and delete are used only with --sync networkpolicies.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update, delete]

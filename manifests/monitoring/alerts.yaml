@@ -1,4 +1,4 @@
-# Prometheus rules. docs/operations.md says what to do about each alert.
+# Prometheus rules. docs/operator/monitoring.md says what to do about each alert.
 groups:
   - name: syncer
     rules:

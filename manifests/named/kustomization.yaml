@@ -25,6 +25,9 @@ transformers:
           - select: {name: syncer-TENANT}
             fieldPaths: [metadata.name]
             options: *suffix
+          - select: {kind: ClusterRoleBinding, labelSelector: syncer.internal/feature}
+            fieldPaths: [metadata.name]
+            options: *suffix
           - select: {kind: ClusterRoleBinding}
             fieldPaths: [subjects.0.namespace]
             options: *suffix

@@ -10,7 +10,7 @@ spec:
     - type: Container
       defaultRequest: {cpu: 10m, memory: 32Mi}
 ---
-# Counts per namespace: a tenant can have this much --max-namespaces times.
+# Counts per namespace: a tenant can have this much --max-namespaces times. --tenant-quota bounds the whole tenant.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -28,7 +28,7 @@ spec:
     services.loadbalancers: "2"
     services.nodeports: "10"
 ---
-# Untested: the lab's network enforces no policy. Add rules for the internet, load balancers and ingress controllers.
+# This blocks the internet and ingress controllers too. Append the files in ../policies to allow them.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -50,6 +50,10 @@ rules:
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [syncer.internal.mirrors]
     verbs: [get, patch]
+  # For "syncer check".
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
   # Mirrors and stand-ins.
   - apiGroups: [""]
     resources: [nodes]

@@ -1,11 +1,10 @@
-//! The verbs of one API server. Nothing is retried here: the queue does that, through the rate limiter.
+//! The verbs for single objects of one API server. Nothing is retried here: the queue does that.
 
 use super::kubeconfig::Side;
-use super::transport::{Lane, Transport};
-use super::{Error, Gate, Kind, Object};
+use super::transport::{self, Lane, Transport};
+use super::{Error, Kind, Landmarks, Object, WriteSwitch};
 use bytes::Bytes;
-use http::{Method, Request, header};
-use serde::Deserialize;
+use http::{Method, Request, Response, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -15,24 +14,8 @@ use std::sync::Arc;
 pub struct Cluster {
     pub side: Side,
     pub transport: Transport,
-    gate: Arc<Gate>,
-}
-
-/// One page of a consistent list.
-#[derive(Deserialize)]
-pub struct Page {
-    #[serde(default)]
-    pub items: Vec<Object>,
-    pub metadata: PageMetadata,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PageMetadata {
-    #[serde(default)]
-    pub resource_version: String,
-    #[serde(default)]
-    r#continue: String,
+    pub landmarks: Arc<Landmarks>,
+    switch: Arc<WriteSwitch>,
 }
 
 /// A change to one object.
@@ -47,6 +30,13 @@ pub enum Write<'a> {
     Patch(&'a Value),
 }
 
+impl<'a> Write<'a> {
+    pub fn body(self) -> &'a Value {
+        let (Self::Create(body) | Self::Replace(body) | Self::ReplacePart(_, body) | Self::Patch(body)) = self;
+        body
+    }
+}
+
 /// The syncer finds dropped fields itself, and the server saves a second parse.
 const WRITE_QUERY: &str = "?fieldManager=syncer&fieldValidation=Ignore";
 
@@ -54,9 +44,35 @@ fn lane(kind: Kind) -> Lane {
     if kind == Kind::LEASE { Lane::Lease } else { Lane::Request }
 }
 
+fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request<Bytes>, Error> {
+    let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::ACCEPT, "application/json")
+        .header(header::CONTENT_TYPE, media)
+        .body(body.and_then(|body| serde_json::to_vec(body).ok()).unwrap_or_default().into())
+        .map_err(|_| Error::InvalidName)
+}
+
+pub(super) fn read_collection(kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Result<Request<Bytes>, Error> {
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+    request(Method::GET, &format!("{}?{query}", kind.collection(namespace)), None)
+}
+
 impl Cluster {
-    pub fn new(side: Side, transport: Transport, gate: Arc<Gate>) -> Self {
-        Self { side, transport, gate }
+    pub fn new(side: Side, transport: Transport, switch: Arc<WriteSwitch>) -> Self {
+        Self { side, transport, landmarks: Arc::default(), switch }
+    }
+
+    /// The same server, with writes that nothing stops.
+    pub fn without_switch(&self) -> Self {
+        Self { switch: Arc::default(), ..self.clone() }
+    }
+
+    /// The same server, for writes that a replica makes whether or not it leads. `None` while writes are halted.
+    pub fn for_any_replica(&self) -> Option<Self> {
+        (!self.switch.is_halted()).then(|| self.without_switch())
     }
 
     /// A consistent read. `None` only if the server says that this object does not exist.
@@ -68,28 +84,17 @@ impl Cluster {
         }
     }
 
+    /// The UID of its `kube-system`, which a new API server takes a moment to create.
+    pub async fn identity(&self) -> Result<Option<String>, Error> {
+        match self.get(Kind::NAMESPACE, "", "kube-system").await {
+            Err(Error::Unreachable(_, transport::Error::WrongCluster(actual))) => Ok(Some(actual)),
+            other => Ok(other?.map(|namespace| namespace.uid.into())),
+        }
+    }
+
     /// Reads any path, such as discovery's.
     pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         self.decode(&self.send(Lane::Request, Method::GET, path, None).await?)
-    }
-
-    /// The first page of a list, with query parameters such as `limit` and `labelSelector`.
-    pub async fn page(&self, kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Result<Page, Error> {
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        self.read(&format!("{}?{query}", kind.collection(namespace))).await
-    }
-
-    /// A whole consistent list.
-    pub async fn list(&self, kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Result<Vec<Object>, Error> {
-        let (mut objects, mut next) = (Vec::new(), String::new());
-        loop {
-            let page = self.page(kind, namespace, &[query, &[("limit", "250"), ("continue", &next)]].concat()).await?;
-            objects.extend(page.items);
-            next = page.metadata.r#continue;
-            if next.is_empty() {
-                return Ok(objects);
-            }
-        }
     }
 
     /// Returns the object as the server stored it.
@@ -104,10 +109,10 @@ impl Cluster {
         self.decode(&self.send(lane(kind), method, &(path + WRITE_QUERY), Some(body)).await?)
     }
 
-    /// Whether the server would create this object. It stores nothing.
-    pub async fn rehearse_create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<(), Error> {
+    /// The object as the server would create it. It stores nothing.
+    pub async fn rehearse_create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<Object, Error> {
         let path = format!("{}{WRITE_QUERY}&dryRun=All", kind.collection(namespace));
-        self.send(Lane::Request, Method::POST, &path, Some(body)).await.map(drop)
+        self.decode(&self.send(Lane::Request, Method::POST, &path, Some(body)).await?)
     }
 
     /// Posts to a subresource, such as `binding` or `token`.
@@ -136,9 +141,19 @@ impl Cluster {
 
     /// Deletes this object and no other of its name. One that is gone already counts as deleted.
     pub async fn delete(&self, kind: Kind, object: &Object, grace_seconds: Option<i64>) -> Result<(), Error> {
-        let path = kind.path(&object.namespace, &object.name).ok_or(Error::InvalidName)?;
         let options = json!({"preconditions": {"uid": object.uid}, "gracePeriodSeconds": grace_seconds});
-        match self.send(Lane::Request, Method::DELETE, &path, Some(&options)).await {
+        self.delete_with(kind, object, &options).await
+    }
+
+    /// As [`Self::delete`], for an object that an update could make worth keeping.
+    pub async fn delete_unchanged(&self, kind: Kind, object: &Object) -> Result<(), Error> {
+        let options = json!({"preconditions": {"uid": object.uid, "resourceVersion": object.version.to_string()}});
+        self.delete_with(kind, object, &options).await
+    }
+
+    async fn delete_with(&self, kind: Kind, object: &Object, options: &Value) -> Result<(), Error> {
+        let path = kind.path(&object.namespace, &object.name).ok_or(Error::InvalidName)?;
+        match self.send(Lane::Request, Method::DELETE, &path, Some(options)).await {
             Err(error) if error.is_not_found(&object.name) => Ok(()),
             other => other.map(drop),
         }
@@ -148,19 +163,14 @@ impl Cluster {
         if !matches!(lane, Lane::Lease) {
             self.transport.admit().await;
         }
-        if let Some(why) = body.and_then(|_| self.gate.closed()) {
-            return Err(Error::GateClosed(why));
+        if let Some(why) = body.and_then(|_| self.switch.closed()) {
+            return Err(Error::WritesStopped(why));
         }
-        let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::ACCEPT, "application/json")
-            .header(header::CONTENT_TYPE, media)
-            .body(body.and_then(|body| serde_json::to_vec(body).ok()).unwrap_or_default().into())
-            .map_err(|_| Error::InvalidName)?;
-        let response =
-            self.transport.send(lane, request).await.map_err(|cause| Error::Unreachable(self.side, cause))?;
+        self.body_of(self.transport.send(lane, request(method, path, body)?).await)
+    }
+
+    pub(super) fn body_of(&self, answer: Result<Response<Bytes>, transport::Error>) -> Result<Bytes, Error> {
+        let response = answer.map_err(|cause| Error::Unreachable(self.side, cause))?;
         if response.status().is_success() {
             Ok(response.into_body())
         } else {
@@ -168,7 +178,7 @@ impl Cluster {
         }
     }
 
-    fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
+    pub(super) fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
         // As text, which is checked once and not again for each string in it.
         str::from_utf8(body).ok().and_then(|body| serde_json::from_str(body).ok()).ok_or(Error::Undecodable(self.side))
     }

@@ -19,7 +19,7 @@ pub enum Error {
     #[error("no object can have this name")]
     InvalidName,
     #[error("not writing: {0}")]
-    GateClosed(String),
+    WritesStopped(String),
 }
 
 /// An API server's "no".
@@ -27,6 +27,8 @@ pub enum Error {
 pub struct Answer {
     pub side: Side,
     pub code: u16,
+    /// It came as a `Status`. Anything else may be a proxy's, and says nothing about the object.
+    pub is_status: bool,
     pub reason: String,
     pub message: String,
     /// The object that the answer is about, if the server named one.
@@ -38,15 +40,32 @@ impl Error {
     pub(super) fn from_response(side: Side, response: &Response<Bytes>) -> Self {
         let status: Value = serde_json::from_slice(response.body()).unwrap_or_default();
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        let retry_after = response.headers().get(http::header::RETRY_AFTER);
         Self::Answer(Box::new(Answer {
             side,
             code: response.status().as_u16(),
+            is_status: status["kind"] == "Status",
             reason: text(&status["reason"]).unwrap_or_default(),
             message: text(&status["message"]).unwrap_or_else(|| response.status().to_string()),
             subject: text(&status["details"]["name"]).unwrap_or_default(),
-            retry_after: retry_after.and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs),
+            retry_after: transport::retry_after(response),
         }))
+    }
+
+    /// The last event of a watch.
+    pub(super) fn from_status(side: Side, status: &Value) -> Self {
+        let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+        Self::on_behalf_of(side, code, status["message"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// An answer that the syncer gives in the server's stead, and that is then treated as the server's own.
+    pub fn on_behalf_of(side: Side, code: u16, message: String) -> Self {
+        let (reason, subject) = Default::default();
+        Self::Answer(Box::new(Answer { side, code, is_status: true, reason, message, subject, retry_after: None }))
+    }
+
+    #[cfg(test)]
+    pub fn example(side: Side, code: u16, body: &'static str) -> Self {
+        Self::from_response(side, &Response::builder().status(code).body(Bytes::from(body)).unwrap())
     }
 
     pub fn answer(&self) -> Option<&Answer> {
@@ -56,8 +75,35 @@ impl Error {
         }
     }
 
+    /// The cluster that the request went to, if it got that far.
+    pub fn side(&self) -> Option<Side> {
+        match self {
+            Self::Unreachable(side, _) | Self::Undecodable(side) => Some(*side),
+            other => other.answer().map(|answer| answer.side),
+        }
+    }
+
+    pub fn is_answer_of(&self, side: Side) -> bool {
+        self.answer().is_some_and(|answer| answer.side == side)
+    }
+
     pub fn code(&self) -> Option<u16> {
         self.answer().map(|answer| answer.code)
+    }
+
+    /// The code, if the API server itself has judged the request.
+    fn judged_code(&self) -> Option<u16> {
+        self.answer().filter(|answer| answer.is_status).map(|answer| answer.code)
+    }
+
+    /// Validation said no.
+    pub fn is_invalid(&self) -> bool {
+        self.judged_code() == Some(422)
+    }
+
+    /// The object exists already, or has changed since it was read.
+    pub fn is_conflict(&self) -> bool {
+        self.judged_code() == Some(409)
     }
 
     /// The server says that this very object does not exist. A proxy's 404, or a missing resource's, is not that.
@@ -67,7 +113,7 @@ impl Error {
 
     /// The request was based on an outdated view.
     pub fn is_stale(&self) -> bool {
-        matches!(self.code(), Some(404 | 409))
+        matches!(self.judged_code(), Some(404 | 409))
     }
 
     /// RBAC said no, which is also what a namespace says just before its binding is known and just after it is gone.
@@ -80,14 +126,36 @@ impl Error {
 
     /// Validation or admission said no: the same request will fail until somebody changes something.
     pub fn is_refusal(&self) -> bool {
-        self.answer().is_some_and(|answer| {
-            matches!(answer.code, 400 | 403 | 413 | 422) && !answer.message.contains("status unknown for quota")
-        }) && !self.is_unauthorized()
+        let is_early = self.answer().is_some_and(|answer| answer.message.contains("status unknown for quota"));
+        matches!(self.judged_code(), Some(400 | 403 | 413 | 422)) && !is_early && !self.is_unauthorized()
+    }
+
+    /// A refusal that ends when something else is deleted.
+    pub fn is_over_quota(&self) -> bool {
+        self.is_refusal() && self.answer().is_some_and(|answer| answer.message.contains("exceeded quota"))
     }
 
     /// The write certainly did not happen, and says nothing against the cached object.
     pub fn changed_nothing(&self) -> bool {
-        matches!(self, Self::GateClosed(_) | Self::InvalidName)
-            || matches!(self.code(), Some(400 | 401 | 403 | 413 | 422 | 429))
+        matches!(self, Self::WritesStopped(_) | Self::InvalidName)
+            || matches!(self.judged_code(), Some(400 | 403 | 413 | 422))
+            || matches!(self.code(), Some(401 | 429))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_status_judges_an_object() {
+        let error = |code: u16, body: &'static str| Error::example(Side::Super, code, body);
+        for code in [400, 403, 404, 409, 413, 422] {
+            let is_judged = |error: Error| error.is_refusal() || error.is_stale() || error.changed_nothing();
+            assert!(is_judged(error(code, r#"{"kind": "Status"}"#)), "{code}");
+            for bare in ["", "<html>no</html>", r#"{"message": "Forbidden"}"#] {
+                assert!(!is_judged(error(code, bare)), "{code} {bare}");
+            }
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! A certificate chain with its private key, from PEM.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::{
     crypto::{
         CryptoProvider,
@@ -39,6 +40,19 @@ pub(crate) fn parse(certificate: &[u8], key: &[u8]) -> Result<CertifiedKey, Flaw
         return Err(Flaw::Mismatch);
     }
     Ok(CertifiedKey::new(chain, key))
+}
+
+/// A certificate for this address and its key, both PEM.
+pub(crate) fn self_signed(address: IpAddr) -> Result<(String, String), rcgen::Error> {
+    let pair = rcgen::generate_simple_self_signed([address.to_string()])?;
+    Ok((pair.cert.pem(), pair.signing_key.serialize_pem()))
+}
+
+/// The certificates of a PEM file, which may hold a key too.
+pub(crate) fn certificates_in(pem: &[u8]) -> String {
+    let block =
+        |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
+    CertificateDer::pem_slice_iter(pem).flatten().map(block).collect()
 }
 
 /// The one provider that is compiled in.

@@ -47,7 +47,19 @@ kinds! {
     INGRESS_CLASS "networking.k8s.io" "v1" "ingressclasses" "IngressClass";
     NETWORK_POLICY "networking.k8s.io" "v1" "networkpolicies" "NetworkPolicy";
     STORAGE_CLASS "storage.k8s.io" "v1" "storageclasses" "StorageClass";
+    SNAPSHOT "snapshot.storage.k8s.io" "v1" "volumesnapshots" "VolumeSnapshot";
+    GROUP_SNAPSHOT "groupsnapshot.storage.k8s.io" "v1beta2" "volumegroupsnapshots" "VolumeGroupSnapshot";
+    DEPLOYMENT "apps" "v1" "deployments" "Deployment";
+    STATEFUL_SET "apps" "v1" "statefulsets" "StatefulSet";
+    ROLE "rbac.authorization.k8s.io" "v1" "roles" "Role";
+    CLUSTER_ROLE "rbac.authorization.k8s.io" "v1" "clusterroles" "ClusterRole";
+    CLUSTER_ROLE_BINDING "rbac.authorization.k8s.io" "v1" "clusterrolebindings" "ClusterRoleBinding";
     ROLE_BINDING "rbac.authorization.k8s.io" "v1" "rolebindings" "RoleBinding";
+    RUNTIME_CLASS "node.k8s.io" "v1" "runtimeclasses" "RuntimeClass";
+    API_SERVICE "apiregistration.k8s.io" "v1" "apiservices" "APIService";
+    POD_METRICS "metrics.k8s.io" "v1beta1" "pods" "PodMetrics";
+    NODE_METRICS "metrics.k8s.io" "v1beta1" "nodes" "NodeMetrics";
+    MUTATING_WEBHOOK "admissionregistration.k8s.io" "v1" "mutatingwebhookconfigurations" "MutatingWebhookConfiguration";
     ADMISSION_POLICY "admissionregistration.k8s.io" "v1" "validatingadmissionpolicies" "ValidatingAdmissionPolicy";
     ADMISSION_BINDING "admissionregistration.k8s.io" "v1" "validatingadmissionpolicybindings" "ValidatingAdmissionPolicyBinding";
 }

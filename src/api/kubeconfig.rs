@@ -6,15 +6,17 @@ mod access;
 mod files;
 mod parse;
 mod plugin;
-mod settings;
+mod profile;
+mod proxy;
 #[cfg(test)]
 mod tests;
+mod url;
 
 use std::{fmt, io, path::PathBuf};
 
 pub(crate) use access::Access;
 pub(crate) use parse::decode;
-pub(crate) use settings::Settings;
+pub(crate) use profile::{Profile, default_paths};
 
 /// Which of the two clusters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +88,8 @@ enum Cause {
     NamedFile { field: &'static str, path: PathBuf, error: io::Error },
     #[error("its {0} {1}")]
     Field(&'static str, &'static str),
+    #[error("the proxy for its server, in ${0}, is not an http, https or socks5 URL")]
+    ProxyVariable(&'static str),
     #[error("cannot set up TLS with its certificate-authority, or the system's if it has none: {0}")]
     Tls(String),
     #[error("its exec plugin {command:?} {problem}")]
@@ -98,6 +102,7 @@ impl Cause {
         match self {
             Self::Read(_) | Self::Empty => format!("give a kubeconfig's path with --{side}-kubeconfig"),
             Self::NoContext(_) | Self::UnknownContext { .. } => format!("choose one with --{side}-context"),
+            Self::ProxyVariable(_) => "correct that, or name the server in $NO_PROXY".to_owned(),
             _ => format!("correct that, or give another file with --{side}-kubeconfig"),
         }
     }

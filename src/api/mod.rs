@@ -3,16 +3,22 @@
 mod cluster;
 mod discovery;
 mod error;
-mod gate;
 pub(crate) mod key_pair;
 mod kind;
 pub mod kubeconfig;
+mod landmarks;
+mod list;
 mod object;
+mod text;
 pub mod transport;
+mod watch;
+mod write_switch;
 
 pub use cluster::{Cluster, Write};
 pub use discovery::Offered;
 pub use error::Error;
-pub use gate::Gate;
 pub use kind::{Kind, Resource};
-pub use object::Object;
+pub use landmarks::{Landmarks, Line};
+pub use object::{MOST_LEVELS, Object};
+pub use watch::{Event, EventType, Events};
+pub use write_switch::WriteSwitch;

@@ -1,6 +1,7 @@
 //! An object as the API server sent it: JSON text, so that no field is lost and little memory is held.
 
-use serde::de::{self, Deserializer, MapAccess, Visitor};
+use super::text::Text;
+use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -25,9 +26,12 @@ pub struct Object {
     /// About how many bytes the server sent, however much has been cut since.
     pub size: usize,
     /// Starts with `metadata`, which ends at `metadata_end`.
-    json: Box<str>,
+    json: Text,
     metadata_end: usize,
 }
+
+/// How deeply an object may be nested, itself included, for [`Object::value`] to read it. The limit is serde_json's.
+pub const MOST_LEVELS: usize = 127;
 
 const OPENING: &str = r#"{"metadata":"#;
 
@@ -99,24 +103,30 @@ impl Object {
             seen: Instant::now(),
             size,
             // A fresh allocation of the exact size: shrinking in place would fragment the heap.
-            json: str::from_utf8(&json).map_err(de::Error::custom)?.into(),
+            json: Text::Plain(str::from_utf8(&json).map_err(de::Error::custom)?.into()),
             metadata_end,
         })
     }
 
     /// The whole object. Fails only on one that is nested too deeply.
     pub fn value(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(&self.json)
+        self.json.get().parse()
     }
 
     /// The few fields that `T` names, at a fraction of the cost of [`Self::value`].
-    pub fn view<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
-        serde_json::from_str(&self.json).unwrap_or_default()
+    pub fn view<T: DeserializeOwned + Default>(&self) -> T {
+        serde_json::from_str(&self.json.get()).unwrap_or_default()
     }
 
     /// Like [`Self::view`], on `metadata` alone.
-    pub fn metadata<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
-        serde_json::from_str(&self.json[OPENING.len()..self.metadata_end]).unwrap_or_default()
+    pub fn metadata<T: DeserializeOwned + Default>(&self) -> T {
+        serde_json::from_str(&self.json.get()[OPENING.len()..self.metadata_end]).unwrap_or_default()
+    }
+
+    /// The same in less memory, for keeping.
+    pub fn packed(mut self) -> Self {
+        self.json.pack();
+        self
     }
 
     /// This object after `edit`.
@@ -160,13 +170,22 @@ mod tests {
     fn a_field_that_is_sent_twice_has_one_value_for_every_reader() {
         let text = r#"{"metadata":{"name":"a"},"\u006detadata":{"name":"b","n\u0061me":"c"},"x":1,"x":2}"#;
         let object = Object::parse(text).unwrap();
-        assert_eq!((&*object.name, &*object.json), ("c", r#"{"metadata":{"name":"c"},"x":2}"#));
+        assert_eq!((&*object.name, &*object.json.get()), ("c", r#"{"metadata":{"name":"c"},"x":2}"#));
     }
 
     #[test]
     fn a_watch_can_tell_a_line_that_was_cut_short() {
         let text = r#"{"metadata":{"name":"a"},"data":{"key":"value"}}"#;
         assert!((0..text.len()).all(|length| Object::parse(&text[..length]).unwrap_err().is_eof()));
+    }
+
+    #[test]
+    fn the_stated_depth_is_the_limit() {
+        let is_read = |levels: usize| {
+            let spec = "[".repeat(levels - 1) + &"]".repeat(levels - 1);
+            Object::parse(&format!(r#"{{"metadata":{{}},"spec":{spec}}}"#)).unwrap().value().is_ok()
+        };
+        assert!(is_read(MOST_LEVELS) && !is_read(MOST_LEVELS + 1));
     }
 
     #[test]

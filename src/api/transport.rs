@@ -1,12 +1,13 @@
 //! Carries requests to one API server: pooled HTTP/2, deadlines, a rate limit and rotating credentials.
 //!
-//! It never retries, and knows nothing of objects.
+//! It repeats only lists and watches, and knows nothing of objects.
 
-mod cork;
 mod dial;
 mod error;
+mod identity;
 mod limiter;
 mod pool;
+mod repeat;
 mod rotation;
 mod session;
 #[cfg(test)]
@@ -14,25 +15,29 @@ mod tests;
 mod verb;
 mod watch_body;
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri};
-use http_body_util::{BodyExt, Either, Full, Limited};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
 use parking_lot::RwLock;
+use rustls::ClientConfig;
 use tokio::sync::Notify;
+use tower::BoxError;
 
 pub use self::error::Error;
-use self::{limiter::Limiter, session::Session, watch_body::WatchBody};
+pub(super) use self::repeat::retry_after;
+pub use self::watch_body::WatchBody;
+use self::{limiter::Limiter, session::Session};
 use super::kubeconfig::{self, Source};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// An API server gives up on a list after a minute, and its own answer says more than ours.
 const LIST_DEADLINE: Duration = Duration::from_secs(65);
-const MAX_BODY_BYTES: usize = 256 << 20;
-/// A page of 500 objects of the largest size that etcd takes, as JSON.
-const MAX_LIST_BYTES: usize = 1 << 30;
+/// The largest object that etcd takes, as JSON in which every character is escaped, is less than a third of this.
+pub const MAX_OBJECT_BYTES: usize = 32 << 20;
+const MAX_KUBELET_BYTES: usize = 32 << 20;
 
 /// How fast requests may start.
 #[derive(Clone, Copy, Debug)]
@@ -55,42 +60,45 @@ pub enum Lane {
 }
 
 /// Told each request's Kubernetes verb and its status, which is 0 if there was no answer.
-pub type Observer = Arc<dyn Fn(&'static str, u16) + Send + Sync>;
+pub type RequestCounter = Arc<dyn Fn(&'static str, u16) + Send + Sync>;
 
 /// The way to one API server. Clones share connections and the rate limit.
 #[derive(Clone)]
 pub struct Transport {
     shared: Arc<Shared>,
-    /// One for all watches, since each has a task and a buffer.
-    watch_client: kube::Client,
 }
 
 struct Shared {
     session: RwLock<Arc<Session>>,
+    pinned: identity::Pinned,
     limiter: Limiter,
-    observer: Observer,
+    counter: RequestCounter,
     /// Signalled on a 401, which may mean that newer credentials are to be had.
     rejected: Arc<Notify>,
-    /// Signalled to every watch when the server's URL changes.
+    /// Signalled to every watch when the server's URL changes, or another cluster answers there.
     moved: Arc<Notify>,
 }
 
 impl Transport {
     /// Loads the credentials, and follows their rotation from now on. Connects to nothing yet.
-    pub async fn open(source: Source, limits: Limits, observer: Observer) -> Result<Self, kubeconfig::Error> {
-        let (settings, access) = rotation::load(&source).await?;
+    pub async fn open(source: Source, limits: Limits, counter: RequestCounter) -> Result<Self, kubeconfig::Error> {
+        let (profile, access) = rotation::load(&source).await?;
         let shared = Arc::new(Shared {
             session: RwLock::new(Arc::new(Session::new(access))),
+            pinned: identity::Pinned::new(),
             limiter: Limiter::new(limits),
-            observer,
+            counter,
             rejected: Arc::default(),
             moved: Arc::default(),
         });
-        tokio::spawn(rotation::follow(Arc::downgrade(&shared), shared.rejected.clone(), source, settings));
-        let for_watches = shared.clone();
-        let service = tower::service_fn(move |request| for_watches.clone().list_or_watch(request));
-        let watch_client = kube::Client::new(service, shared.session().namespace());
-        Ok(Self { shared, watch_client })
+        let rotation = rotation::follow(Arc::downgrade(&shared), shared.rejected.clone(), source, profile);
+        tokio::spawn(crate::supervisor::essential("the reloading of credentials", rotation));
+        Ok(Self { shared })
+    }
+
+    /// From now on, no request is sent on a new connection to a cluster with another identity.
+    pub fn pin(&self, identity: &str) {
+        self.shared.pinned.get_or_init(|| identity.into());
     }
 
     /// Waits until the rate limit allows one more request. First come, first served.
@@ -101,19 +109,46 @@ impl Transport {
     /// Sends a request whose URI is a path and query, and reads the whole answer, within 30 s.
     /// The caller has been [admitted](Self::admit).
     pub async fn send(&self, lane: Lane, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        self.shared.exchange(lane, request, DEADLINE, MAX_BODY_BYTES).await
+        self.shared.exchange(lane, request, DEADLINE, MAX_OBJECT_BYTES).await
     }
 
-    /// A client for `kube_runtime::watcher`. Every request but those for Leases waits for the rate limit.
-    /// A failure to get an answer is a `kube::Error::Service` that holds an [`Error`].
-    pub fn watch_client(&self) -> kube::Client {
-        self.watch_client.clone()
+    /// Asks for one page of a list, and again if the server says so. It waits for the rate limit.
+    pub async fn page(&self, request: Request<Bytes>, max_bytes: usize) -> Result<Response<Bytes>, Error> {
+        let attempt = |request| async {
+            self.shared.admit_read(&request).await;
+            self.shared.exchange(Lane::Request, request, LIST_DEADLINE, max_bytes).await
+        };
+        repeat::persist(request, attempt).await
+    }
+
+    /// Asks for a watch, and again if the server says so. It waits for the rate limit.
+    pub async fn watch(&self, request: Request<Bytes>) -> Result<Response<WatchBody>, Error> {
+        let moved = Box::pin(self.shared.moved.clone().notified_owned());
+        let attempt = |request| async {
+            self.shared.admit_read(&request).await;
+            self.shared.count("watch", within(DEADLINE, self.shared.send(Lane::Watch, request)).await)
+        };
+        Ok(repeat::persist(request, attempt).await?.map(|events| WatchBody { events, moved }))
     }
 
     /// Sends a request on an HTTP/1.1 connection of its own, which may be upgraded. There is no deadline.
     pub async fn relay(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Error> {
         let verb = verb::of(&request);
-        self.shared.observe(verb, self.shared.session().send_alone(request).await)
+        self.shared.count(verb, self.shared.session().send_alone(request).await)
+    }
+
+    /// Reads a path of one of this cluster's kubelets, with the same credentials. Without `trust`, the kubelet must
+    /// have a certificate of the cluster's authority.
+    pub async fn get_from_kubelet(
+        &self,
+        kubelet: SocketAddr,
+        trust: Option<&ClientConfig>,
+        path: &str,
+    ) -> Result<Response<Bytes>, Error> {
+        within(DEADLINE, async {
+            read_whole(self.shared.session().get_from_peer(kubelet, trust, path).await?, MAX_KUBELET_BYTES).await
+        })
+        .await
     }
 
     /// The server's URL.
@@ -132,23 +167,17 @@ impl Shared {
         self.session.read().clone()
     }
 
-    async fn list_or_watch(
-        self: Arc<Self>,
-        request: Request<kube::client::Body>,
-    ) -> Result<Response<Either<Full<Bytes>, WatchBody>>, Error> {
-        let (head, body) = request.into_parts();
-        let request = Request::from_parts(head, body.collect_bytes().await.map_err(Error::caused_by)?);
+    /// The election does not wait behind other work.
+    async fn admit_read(&self, request: &Request<Bytes>) {
         if !request.uri().path().starts_with("/apis/coordination.k8s.io/") {
             self.limiter.admit().await;
         }
-        if verb::of(&request) == "watch" {
-            let moved = Box::pin(self.moved.clone().notified_owned());
-            let answer = within(DEADLINE, self.session().send(Lane::Watch, request)).await;
-            Ok(self.observe("watch", answer)?.map(|events| Either::Right(WatchBody { events, moved })))
-        } else {
-            let answer = self.exchange(Lane::Request, request, LIST_DEADLINE, MAX_LIST_BYTES).await?;
-            Ok(answer.map(|body| Either::Left(Full::new(body))))
-        }
+    }
+
+    async fn send(&self, lane: Lane, request: Request<Bytes>) -> Result<Response<pool::Body>, Error> {
+        let session = self.session();
+        // Boxed, or its size would be part of every request's future.
+        session.pool(lane).send(|| Box::pin(self.connect(&session, lane)), session.address(request)?).await
     }
 
     async fn exchange(
@@ -159,21 +188,29 @@ impl Shared {
         max_bytes: usize,
     ) -> Result<Response<Bytes>, Error> {
         let verb = verb::of(&request);
-        let answer = within(deadline, async {
-            let (head, body) = self.session().send(lane, request).await?.into_parts();
-            let body = Limited::new(body, max_bytes).collect().await.map_err(Error::caused_by)?;
-            Ok(Response::from_parts(head, body.to_bytes()))
-        });
-        self.observe(verb, answer.await)
+        let answer = within(deadline, async { read_whole(self.send(lane, request).await?, max_bytes).await });
+        self.count(verb, answer.await)
     }
 
-    fn observe<B>(&self, verb: &'static str, answer: Result<Response<B>, Error>) -> Result<Response<B>, Error> {
+    fn count<B>(&self, verb: &'static str, answer: Result<Response<B>, Error>) -> Result<Response<B>, Error> {
         let status = answer.as_ref().ok().map(Response::status);
         if status == Some(StatusCode::UNAUTHORIZED) {
             self.rejected.notify_one();
         }
-        (self.observer)(verb, status.map_or(0, |status| status.as_u16()));
+        (self.counter)(verb, status.map_or(0, |status| status.as_u16()));
         answer
+    }
+}
+
+async fn read_whole<B>(response: Response<B>, max_bytes: usize) -> Result<Response<Bytes>, Error>
+where
+    B: Body<Error: Into<BoxError>>,
+{
+    let (head, body) = response.into_parts();
+    match Limited::new(body, max_bytes).collect().await {
+        Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge(max_bytes)),
+        Err(error) => Err(Error::caused_by(error)),
     }
 }
 

@@ -1,13 +1,14 @@
 //! The commands. Without one, the syncer runs.
 
 use super::flags::Flags;
-use super::{check, inspect, lifecycle};
+use super::{check, hosting, inspect, lifecycle};
 use clap::{Arg, ArgAction, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Every flag has a variable: --tenant-name is SYNCER_TENANT_NAME.
 
 Examples:
+  syncer connect acme
   syncer check --tenant-kubeconfig acme.yaml
   syncer --tenant-kubeconfig acme.yaml --tenant-name acme --advertise-address 10.0.0.5
   syncer explain pod/web-0 -n shop --tenant-kubeconfig acme.yaml --tenant-name acme";
@@ -27,6 +28,12 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Make kubectl work in a tenant that the chart has installed, or give somebody else access to it
+    #[command(mut_args = hide_variable)]
+    Connect(hosting::connect::Args),
+    /// List a super cluster's tenants, with their health, pods and quota
+    #[command(mut_args = hide_variable)]
+    List(hosting::list::Args),
     /// Say whether a syncer with these flags would work, and how to fix what is wrong; changes nothing
     #[command(after_help = OTHER_FLAGS, mut_args = hide_daemon_flag)]
     Check(check::Args),
@@ -39,11 +46,20 @@ pub enum Command {
     /// Hand the super namespaces, or one kept claim, to a tenant that was restored with new UIDs
     #[command(mut_args = hide_variable)]
     Adopt(lifecycle::adopt::Args),
+    /// Pair the tenant with another name or super cluster, where its running pods and its data do not follow
+    #[command(mut_args = hide_variable)]
+    Move(lifecycle::relocate::Args),
     /// Remove a retired tenant's namespaces from the super cluster
     #[command(mut_args = hide_variable)]
     #[command(mut_arg("tenant_kubeconfig", |flag| flag.required(false).help("To remove the finalizers of its claims")))]
     #[command(mut_arg("tenant_name", |flag| flag.required(true).help("The tenant to remove")))]
     Cleanup(lifecycle::cleanup::Args),
+    /// Forward a local port to a tenant's API server; `connect` starts this
+    #[command(mut_args = hide_variable)]
+    Forward(hosting::forward::Args),
+    /// Keep a control plane's certificates, and the syncer's rights in it; the chart runs this
+    #[command(mut_args = hide_variable)]
+    Keep(hosting::keep::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -69,7 +85,8 @@ mod tests {
     use crate::translate::event::Reason;
     use clap::CommandFactory;
 
-    const MANUAL: &str = include_str!("../../docs/operations.md");
+    const MANUAL: &str = include_str!("../../docs/operator/command-line.md");
+    const EVENTS: &str = include_str!("../../docs/tenant/events.md");
 
     #[test]
     fn each_command_requires_only_what_it_needs() {
@@ -98,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_event_reason() {
-        let missing = Reason::ALL.iter().filter(|reason| !MANUAL.contains(&format!("| `{reason:?}` |")));
+        let missing = Reason::ALL.iter().filter(|reason| !EVENTS.contains(&format!("| `{reason:?}` |")));
         assert_eq!(Vec::from_iter(missing), [&Reason::NoEffect; 0]);
     }
 }

@@ -3,12 +3,11 @@
 use super::Error;
 use super::flags::Connection;
 use crate::api::kubeconfig::{Side, Source};
-use crate::api::transport::{Limits, Observer, Transport};
-use crate::api::{self, Cluster, Gate, Kind, Object};
+use crate::api::transport::{Limits, RequestCounter, Transport};
+use crate::api::{self, Cluster, Object, WriteSwitch};
 use crate::engine::Backoff;
-use crate::sync;
-use crate::translate::marks;
-use crate::translate::names::TenantName;
+use crate::sync::pairing::evidence;
+use crate::translate::pairing::Pairing;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -19,97 +18,106 @@ const LONGEST_RETRY: Duration = Duration::from_secs(3);
 const REFUSAL_GRACE: Duration = Duration::from_secs(3);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Both clusters, and who the tenant is.
+/// Both clusters, each pinned to its identity.
 pub struct Clusters {
     pub tenant: Cluster,
-    pub host: Cluster,
-    pub gate: Arc<Gate>,
-    pub name: TenantName,
-    pub identity: String,
+    pub super_: Cluster,
+    pub switch: Arc<WriteSwitch>,
+    pub pairing: Pairing,
 }
 
 /// Reads one side's kubeconfig. Nothing is sent yet.
-pub async fn open(flags: &Connection, side: Side, gate: &Arc<Gate>, observer: Observer) -> Result<Cluster, Error> {
+pub async fn open(
+    flags: &Connection,
+    side: Side,
+    switch: &Arc<WriteSwitch>,
+    counter: RequestCounter,
+) -> Result<Cluster, Error> {
     let (path, context, qps, burst) = match side {
         Side::Tenant => (flags.tenant_kubeconfig.as_ref(), &flags.tenant_context, flags.tenant_qps, flags.tenant_burst),
         Side::Super => (flags.super_kubeconfig.as_ref(), &flags.super_context, flags.super_qps, flags.super_burst),
     };
     let source = Source { side, path: path.cloned(), context: context.clone() };
-    Ok(Cluster::new(side, Transport::open(source, Limits { qps, burst }, observer).await?, gate.clone()))
+    Ok(Cluster::new(side, Transport::open(source, Limits { qps, burst }, counter).await?, switch.clone()))
 }
 
-pub async fn connect(flags: &Connection, observer: impl Fn(Side) -> Observer) -> Result<Clusters, Error> {
-    let gate = Arc::new(Gate::default());
-    let tenant = open(flags, Side::Tenant, &gate, observer(Side::Tenant)).await?;
-    let host = open(flags, Side::Super, &gate, observer(Side::Super)).await?;
-    let (identity, host_identity) = tokio::try_join!(identity(&tenant), identity(&host))?;
-    let clusters = Clusters::new(flags, tenant, host, gate, identity, &host_identity)?;
-    let selector = marks::selector(&clusters.name);
-    let (host, query) = (&clusters.host, [("labelSelector", selector.as_str())]);
-    clusters.guard(&patiently(host, || host.list(Kind::NAMESPACE, "", &query)).await?)?;
-    Ok(clusters)
+/// For the daemon: outlasts a server that is down. [`Clusters::require_pairing`] comes before any write.
+pub async fn connect(flags: &Connection, counter: impl Fn(Side) -> RequestCounter) -> Result<Clusters, Error> {
+    let switch = Arc::new(WriteSwitch::default());
+    let tenant = open(flags, Side::Tenant, &switch, counter(Side::Tenant)).await?;
+    let super_ = open(flags, Side::Super, &switch, counter(Side::Super)).await?;
+    let identities = tokio::try_join!(identity(&tenant), identity(&super_))?;
+    pin(&tenant, &super_, &identities)?;
+    let pairing = patiently(&super_, || pairing(flags, &tenant, &super_, identities.clone())).await?;
+    Ok(Clusters { tenant, super_, switch, pairing })
 }
 
 /// For a command that somebody waits for: no retries, and no look at the super namespaces yet.
 pub async fn once(flags: &Connection) -> Result<Clusters, Error> {
-    let gate = Arc::default();
-    let tenant = open(flags, Side::Tenant, &gate, Arc::new(|_, _| {})).await?;
-    let host = open(flags, Side::Super, &gate, Arc::new(|_, _| {})).await?;
-    Clusters::identify(flags, tenant, host, gate).await
-}
-
-/// The super namespaces of a tenant name, whatever identity they record.
-pub async fn super_namespaces(host: &Cluster, name: &TenantName) -> Result<Vec<Object>, Error> {
-    let listed = host.list(Kind::NAMESPACE, "", &[("labelSelector", &marks::selector(name))]).await;
-    let mut namespaces = listed.map_err(|source| Error::Access { side: host.side, source })?;
-    namespaces.retain(|namespace| marks::origin(name, Kind::NAMESPACE, namespace).is_some());
-    Ok(namespaces)
+    let switch = Arc::default();
+    let tenant = open(flags, Side::Tenant, &switch, Arc::new(|_, _| {})).await?;
+    let super_ = open(flags, Side::Super, &switch, Arc::new(|_, _| {})).await?;
+    Clusters::identify(flags, tenant, super_, switch).await
 }
 
 impl Clusters {
     /// Asks each cluster once who it is.
-    pub async fn identify(flags: &Connection, tenant: Cluster, host: Cluster, gate: Arc<Gate>) -> Result<Self, Error> {
-        let ask = async |cluster: &Cluster| {
-            let side = cluster.side;
-            let identity = sync::identity_of(cluster).await.map_err(|source| Error::Access { side, source })?;
-            identity.ok_or_else(|| Error::Refused(format!("the {side} has no namespace kube-system yet. Try again")))
-        };
-        let (identity, host_identity) = (ask(&tenant).await?, ask(&host).await?);
-        Self::new(flags, tenant, host, gate, identity, &host_identity)
-    }
-
-    fn new(
+    pub async fn identify(
         flags: &Connection,
         tenant: Cluster,
-        host: Cluster,
-        gate: Arc<Gate>,
-        identity: String,
-        host_identity: &str,
+        super_: Cluster,
+        switch: Arc<WriteSwitch>,
     ) -> Result<Self, Error> {
-        if identity == host_identity {
-            return Err(Error::SameCluster);
-        }
-        let name = flags.tenant_name.clone().unwrap_or_else(|| TenantName::from_identity(&identity));
-        Ok(Self { tenant, host, gate, name, identity })
+        let ask = async |cluster: &Cluster| {
+            let identity = cluster.identity().await.map_err(|source| Error::access(cluster, source))?;
+            let missing = || format!("the {} has no namespace kube-system yet. Try again", cluster.side);
+            identity.ok_or_else(|| Error::Refused(missing()))
+        };
+        let identities = (ask(&tenant).await?, ask(&super_).await?);
+        pin(&tenant, &super_, &identities)?;
+        let pairing =
+            pairing(flags, &tenant, &super_, identities).await.map_err(|source| Error::access(&super_, source))?;
+        Ok(Self { tenant, super_, switch, pairing })
     }
 
-    /// The super namespaces, if all of them are this very tenant's.
+    /// For the daemon: refuses a pairing that the clusters do not bear out.
+    pub async fn require_pairing(&self) -> Result<(), Error> {
+        patiently(&self.super_, || evidence::examine(&self.pairing, &self.tenant, &self.super_)).await??;
+        Ok(())
+    }
+
+    /// The super namespaces, if both clusters bear the pairing out.
     pub async fn own_namespaces(&self) -> Result<Vec<Object>, Error> {
-        let namespaces = super_namespaces(&self.host, &self.name).await?;
-        self.guard(&namespaces).map(|()| namespaces)
+        let finding = evidence::examine(&self.pairing, &self.tenant, &self.super_).await;
+        Ok(finding.map_err(|source| Error::access(&self.super_, source))??)
     }
+}
 
-    fn guard(&self, namespaces: &[Object]) -> Result<(), Error> {
-        match namespaces.iter().find_map(|namespace| sync::foreign_identity(namespace, &self.identity)) {
-            Some(recorded) => Err(Error::WrongIdentity(sync::wrong_identity(&self.name, &recorded, &self.identity))),
-            None => Ok(()),
-        }
+fn pin(tenant: &Cluster, super_: &Cluster, (tenant_identity, super_identity): &(String, String)) -> Result<(), Error> {
+    if tenant_identity == super_identity {
+        return Err(Error::SameCluster);
     }
+    tenant.transport.pin(tenant_identity);
+    super_.transport.pin(super_identity);
+    Ok(())
+}
+
+async fn pairing(
+    flags: &Connection,
+    tenant: &Cluster,
+    super_: &Cluster,
+    (tenant_identity, super_identity): (String, String),
+) -> Result<Pairing, api::Error> {
+    let name = match &flags.tenant_name {
+        Some(name) => name.clone(),
+        None => evidence::default_name(tenant, super_, &tenant_identity).await?,
+    };
+    Ok(Pairing { name, tenant_identity, super_identity })
 }
 
 async fn identity(cluster: &Cluster) -> Result<String, Error> {
     loop {
-        match patiently(cluster, || sync::identity_of(cluster)).await? {
+        match patiently(cluster, || cluster.identity()).await? {
             Some(identity) => return Ok(identity),
             None => sleep(FIRST_RETRY).await,
         }
@@ -129,12 +137,12 @@ where
             Err(error) => error,
         };
         let is_refusal = match &error {
-            api::Error::Unreachable(_, cause) => cause.is_certificate(),
+            api::Error::Unreachable(_, cause) => cause.is_lasting(),
             other => other.code().is_none_or(|code| code < 500 && code != 429),
         };
         refused_since = is_refusal.then(|| refused_since.unwrap_or_else(Instant::now));
         if refused_since.is_some_and(|since| since.elapsed() > REFUSAL_GRACE) {
-            return Err(Error::Access { side: cluster.side, source: error });
+            return Err(Error::access(cluster, error));
         }
         if !is_refusal && warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
             warned = Some(Instant::now());

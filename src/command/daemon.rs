@@ -3,33 +3,41 @@
 use super::flags::{Flags, Operation};
 use super::{Error, connect, dns, kubelet, settings};
 use crate::election::Candidate;
+use crate::kinds;
 use crate::serve::monitor::Monitor;
+use crate::supervisor::{self, essential};
 use crate::sync::Syncer;
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::rc::Rc;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
+
+const OPEN_FILES: rlim_t = 8192;
 
 pub async fn run(flags: &Flags) -> Result<(), Error> {
     let stop = stop_on_signal()?;
+    allow_more_files();
     let monitor = Monitor::new(flags.connection.tenant_name.clone());
     if let Some(address) = flags.operation.metrics_address {
-        tokio::spawn(monitor.clone().serve(listen(address).await?));
+        spawn_local(essential("the metrics server", monitor.clone().serve(listen(address).await?)));
     }
     let Some(started) = stop.run_until_cancelled(start(flags, &monitor)).await else { return Ok(()) };
     let (syncer, candidate) = started?;
-    if syncer.rules.kubelet_address.is_none() {
+    if syncer.cx.rules.kubelet_address.is_none() {
         tracing::warn!("without --advertise-address, the tenant has no DNS and no logs, exec or port-forward");
     }
-    dns::start(&flags.network, &syncer).await?;
+    dns::start(&flags.network, &syncer.cx).await?;
     // The servers outlast `stop` by the shutdown delay.
     let stop_serving = CancellationToken::new();
-    kubelet::start(&flags.network, &syncer, &stop_serving).await?;
+    kubelet::start(flags, &syncer.cx, &stop_serving).await?;
     monitor.attach(&syncer);
     tokio::select! {
         () = syncer.watch() => {}
+        why = supervisor::first_failure() => return Err(Error::Died(why)),
         _ = async { tokio::join!(write(&syncer, candidate, &stop), linger(&flags.operation, &monitor, &stop)) } => {}
     }
     stop_serving.cancel();
@@ -37,22 +45,29 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     Ok(())
 }
 
-async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Arc<Syncer>, Option<Candidate>), Error> {
-    let clusters = connect::connect(&flags.connection, |side| monitor.observer(side)).await?;
-    let (rules, settings) = settings::resolve(flags, &clusters).await?;
+async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Option<Candidate>), Error> {
+    let clusters = connect::connect(&flags.connection, |side| monitor.counter(side)).await?;
+    let offers = settings::offers(flags, &clusters).await;
+    let offers = match (offers, clusters.require_pairing().await) {
+        // Either may be the cause of the other.
+        (Err(kinds), Err(pairing)) => return Err(Error::Refused(format!("{pairing}. Also, {kinds}"))),
+        (kinds, pairing) => pairing.and(kinds)?,
+    };
+    let (rules, settings) = settings::resolve(flags, &clusters, offers).await?;
     let candidate = flags.operation.leader_elect.then(|| {
-        let namespace = flags.operation.lease.namespace(&clusters.host);
-        Candidate::new(&clusters.host, clusters.gate.clone(), namespace, &clusters.name)
+        let namespace = flags.operation.lease.namespace(&clusters.super_);
+        Candidate::new(&clusters.super_, clusters.switch.clone(), namespace, &clusters.pairing.name)
     });
-    Ok((Syncer::new(rules, settings, clusters.tenant, clusters.host, clusters.gate), candidate))
+    let registry = kinds::registry(&settings.offers);
+    Ok((Rc::new(Syncer::new(registry, rules, settings, clusters.tenant, clusters.super_, clusters.switch)), candidate))
 }
 
 /// Syncs until `stop`: all the time, or for each term that it wins.
-async fn write(syncer: &Arc<Syncer>, candidate: Option<Candidate>, stop: &CancellationToken) {
+async fn write(syncer: &Syncer, candidate: Option<Candidate>, stop: &CancellationToken) {
     let Some(candidate) = candidate else { return syncer.lead(stop, false).await };
     // A replica that cannot read would only keep the Lease from one that can.
     stop.run_until_cancelled(syncer.until_listed()).await;
-    candidate.run(stop, async |term| syncer.lead(term, true).await).await;
+    candidate.run(stop, async |term| syncer.lead(term, true).await, || syncer.stand_by()).await;
 }
 
 /// Gives a Service the time to stop sending callers here.
@@ -72,6 +87,15 @@ async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
     };
     let flag = format!("--metrics-address {address}");
     listener.map_err(|error| Error::Flag { flag, problem: format!("cannot listen there: {error}") })
+}
+
+/// The usual soft limit of 1,024 is fewer than the connections that the servers take.
+fn allow_more_files() {
+    let files = Resource::RLIMIT_NOFILE;
+    let raise = |(soft, hard): (rlim_t, rlim_t)| setrlimit(files, soft.max(hard.min(OPEN_FILES)), hard);
+    if let Err(error) = getrlimit(files).and_then(raise) {
+        tracing::warn!(%error, "cannot raise the limit of open files");
+    }
 }
 
 fn stop_on_signal() -> Result<CancellationToken, Error> {

@@ -4,24 +4,22 @@ use super::Error;
 use super::flags::Network;
 use super::listen::listen_address;
 use crate::serve::dns::{Options, ResolvConf, Server};
-use crate::sync::Syncer;
-use std::sync::Arc;
+use crate::supervisor;
+use crate::sync::Context;
+use std::rc::Rc;
 
 /// Serves in the background until the process ends, if there is an address to advertise.
-pub async fn start(flags: &Network, syncer: &Arc<Syncer>) -> Result<(), Error> {
-    let Some((advertise, _)) = syncer.rules.kubelet_address else { return Ok(()) };
+pub async fn start(flags: &Network, cx: &Rc<Context>) -> Result<(), Error> {
+    let Some((advertise, _)) = cx.rules.kubelet_address else { return Ok(()) };
     let options = Options {
         listen: listen_address(advertise, flags.dns_port),
-        cluster_domain: syncer.rules.cluster_domain.clone(),
+        cluster_domain: cx.rules.cluster_domain.clone(),
         upstreams: flags.dns_upstream.clone(),
         resolv_conf: ResolvConf::of_system(),
     };
-    let server = Server::bind(options, syncer.clone()).await?;
+    let server = Server::bind(options, cx.clone()).await?;
     tracing::info!(address = %server.address(), "serving DNS");
-    tokio::spawn(async move {
-        if let Err(error) = server.run().await {
-            tracing::error!("{error}");
-        }
-    });
+    let serve = async move { server.run().await.unwrap_or_else(|error| supervisor::fail(error.to_string())) };
+    tokio::task::spawn_local(supervisor::essential("the DNS server", serve));
     Ok(())
 }

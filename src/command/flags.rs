@@ -1,16 +1,22 @@
 //! Every flag. Each also has a `SYNCER_*` variable.
 
+mod values;
+
+pub use values::{duration, limit, namespace};
+
 use super::logging;
-use crate::api::Cluster;
-use crate::sync::CopyMode;
+use crate::api::{Cluster, Kind};
+use crate::sync::{CopyMode, Feature, Named, Share};
 use crate::translate::names::TenantName;
 use crate::translate::policy::PodSecurity;
+use crate::translate::rules::{AddressType, MirrorNodes};
 use clap::Args;
 use ipnet::IpNet;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
+use values::{destination, domain, host_and_port, label, listen_address, name_server, runtime_handler};
 
 #[derive(Debug, Args)]
 pub struct Flags {
@@ -19,11 +25,31 @@ pub struct Flags {
     #[command(flatten)]
     pub syncing: Syncing,
     #[command(flatten)]
+    pub nodes: Nodes,
+    #[command(flatten)]
     pub network: Network,
+    #[command(flatten)]
+    pub usage: Usage,
     #[command(flatten)]
     pub policy: Policy,
     #[command(flatten)]
+    pub offers: Offers,
+    #[command(flatten)]
     pub operation: Operation,
+}
+
+impl Flags {
+    pub fn features(&self) -> Vec<Feature> {
+        let switches = [
+            (Feature::ResourceMetrics, self.usage.resource_metrics),
+            (Feature::KubeletStats, self.usage.kubelet_stats),
+            (Feature::ReserveAddresses, self.network.reserve_addresses),
+            (Feature::TenantScheduler, self.nodes.tenant_scheduler),
+            (Feature::RuntimeHandlers, !self.policy.allow_runtime_handler.is_empty()),
+            (Feature::TenantQuota, !self.policy.tenant_quota.is_empty()),
+        ];
+        switches.into_iter().filter_map(|(feature, is_on)| is_on.then_some(feature)).collect()
+    }
 }
 
 #[derive(Debug, Args)]
@@ -41,7 +67,7 @@ pub struct Connection {
     /// The context to use in the super cluster's kubeconfig [default: its current one]
     #[arg(long, env = "SYNCER_SUPER_CONTEXT", value_name = "NAME")]
     pub super_context: Option<String>,
-    /// The prefix of the tenant's super namespaces [default: "t" and 8 digits of the tenant's identity]
+    /// The prefix of the tenant's super namespaces [default: the one that it has, or else "t" and 8 digits of its identity]
     #[arg(long, env = "SYNCER_TENANT_NAME", value_name = "NAME")]
     pub tenant_name: Option<TenantName>,
     /// Requests per second to the tenant, retries included
@@ -70,22 +96,50 @@ pub struct Syncing {
     /// Also copy this namespaced kind down, and its status up; repeatable
     #[arg(long, env = "SYNCER_SYNC", value_name = "RESOURCE[.GROUP]", value_delimiter = ',')]
     pub sync: Vec<String>,
-    /// Mark mirrored Nodes unschedulable, for a tenant that has a scheduler
-    #[arg(long, env = "SYNCER_CORDON_MIRRORS")]
-    pub cordon_mirrors: bool,
-    /// How long a mirrored Node stays when only DaemonSet pods use it
-    #[arg(long, env = "SYNCER_MIRROR_IDLE_TIMEOUT", value_name = "TIME", default_value = "10m", value_parser = duration)]
-    pub mirror_idle_timeout: Duration,
     /// The image, with sh and sed, that gives a pod with a subdomain its full host name
     #[arg(long, env = "SYNCER_HELPER_IMAGE", value_name = "IMAGE", default_value = "busybox:1")]
     pub helper_image: String,
 }
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = "Nodes")]
+pub struct Nodes {
+    /// Which nodes the tenant sees; with --tenant-scheduler, always all
+    #[arg(long, env = "SYNCER_MIRROR_NODES", value_name = "WHICH", default_value = "used")]
+    pub mirror_nodes: MirrorNodes,
+    /// Let the tenant's scheduler bind its pods, and copy each to that node
+    #[arg(long, env = "SYNCER_TENANT_SCHEDULER")]
+    pub tenant_scheduler: bool,
+    /// Mark mirrored Nodes unschedulable, for a tenant that has a scheduler
+    #[arg(long, env = "SYNCER_CORDON_MIRRORS")]
+    pub cordon_mirrors: bool,
+    /// How long a mirrored Node stays when only DaemonSet pods use it
+    #[arg(long, env = "SYNCER_MIRROR_IDLE_TIMEOUT", value_name = "TIME", default_value = "10m", value_parser = duration)]
+    pub mirror_idle_timeout: Duration,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Resource usage")]
+pub struct Usage {
+    /// Serve metrics.k8s.io in the tenant, for kubectl top and autoscaling
+    #[arg(long, env = "SYNCER_RESOURCE_METRICS")]
+    pub resource_metrics: bool,
+    /// Have each mirrored Node answer a kubelet's metrics and stats, for the tenant's own pods
+    #[arg(long, env = "SYNCER_KUBELET_STATS")]
+    pub kubelet_stats: bool,
+    /// The authority of the real kubelets' serving certificates [default: the super cluster's]
+    #[arg(long, env = "SYNCER_KUBELET_STATS_CA", value_name = "FILE")]
+    pub kubelet_stats_ca: Option<PathBuf>,
+    /// Do not verify the real kubelets' certificates, although they are shown the syncer's credentials
+    #[arg(long, env = "SYNCER_KUBELET_STATS_INSECURE_TLS")]
+    pub kubelet_stats_insecure_tls: bool,
+}
+
+#[derive(Debug, Args)]
 #[command(next_help_heading = "Network")]
 pub struct Network {
     /// Where pods (DNS) and the tenant's API server (logs, exec) reach the syncer; without it both are off
-    #[arg(long, env = "SYNCER_ADVERTISE_ADDRESS", value_name = "IP")]
+    #[arg(long, env = "SYNCER_ADVERTISE_ADDRESS", value_name = "IP", value_parser = destination)]
     pub advertise_address: Option<IpAddr>,
     /// Advertise the ClusterIP of this Service of the super cluster, which leads to the syncer
     #[arg(long, env = "SYNCER_ADVERTISE_SERVICE", value_name = "NAMESPACE/NAME", conflicts_with = "advertise_address")]
@@ -94,6 +148,9 @@ pub struct Network {
     /// The port of the kubelet API
     #[arg(long, env = "SYNCER_KUBELET_PORT", value_name = "PORT", default_value_t = 10550)]
     pub kubelet_port: u16,
+    /// The type of address under which mirrored Nodes list the syncer; the tenant's API server must prefer it
+    #[arg(long, env = "SYNCER_KUBELET_ADDRESS_TYPE", value_name = "TYPE", default_value = "InternalIP")]
+    pub kubelet_address_type: AddressType,
     /// The kubelet API's certificate [default: self-signed]
     #[arg(long, env = "SYNCER_KUBELET_CERT", value_name = "FILE", requires = "kubelet_key")]
     pub kubelet_cert: Option<PathBuf>,
@@ -110,11 +167,14 @@ pub struct Network {
     #[arg(long, env = "SYNCER_CLUSTER_DOMAIN", value_name = "DOMAIN", default_value = "cluster.local", value_parser = domain)]
     pub cluster_domain: String,
     /// Point pods at this DNS server of the tenant's own, and not at the syncer
-    #[arg(long, env = "SYNCER_CLUSTER_DNS", value_name = "IP")]
+    #[arg(long, env = "SYNCER_CLUSTER_DNS", value_name = "IP", value_parser = destination)]
     pub cluster_dns: Option<IpAddr>,
     /// Where pods reach the tenant's API server [default: through the copy of Service default/kubernetes]
     #[arg(long, env = "SYNCER_TENANT_API_ADDRESS", value_name = "HOST[:PORT]", value_parser = host_and_port)]
     pub tenant_api_address: Option<(String, u16)>,
+    /// Give each new Service a ClusterIP and node ports that are reserved for it in the super cluster
+    #[arg(long, env = "SYNCER_RESERVE_ADDRESSES")]
+    pub reserve_addresses: bool,
 }
 
 #[derive(Debug, Args)]
@@ -126,6 +186,28 @@ pub struct Policy {
     /// The super cluster's PriorityClass for all of the tenant's pods
     #[arg(long, env = "SYNCER_PRIORITY_CLASS", value_name = "NAME")]
     pub priority_class: Option<String>,
+    /// Let pods name this PriorityClass of the super cluster; repeatable, and a final * matches any ending
+    #[arg(long, env = "SYNCER_ALLOW_PRIORITY_CLASS", value_name = "NAME", value_delimiter = ',')]
+    pub allow_priority_class: Vec<String>,
+    /// Run pods whose own RuntimeClass has this handler under the super cluster's CLASS, by default of the same name; repeatable
+    #[arg(long, env = "SYNCER_ALLOW_RUNTIME_HANDLER", value_name = "HANDLER[=CLASS]", value_delimiter = ',')]
+    #[arg(value_parser = runtime_handler)]
+    pub allow_runtime_handler: Vec<(String, String)>,
+    /// The super cluster's RuntimeClass for all of the tenant's pods, such as a sandbox
+    #[arg(long, env = "SYNCER_RUNTIME_CLASS", value_name = "NAME", value_parser = domain)]
+    pub runtime_class: Option<String>,
+    /// Let pods name only this RuntimeClass; repeatable, and a final * matches any ending [default: any]
+    #[arg(long, env = "SYNCER_ALLOW_RUNTIME_CLASS", value_name = "NAME", value_delimiter = ',')]
+    pub allow_runtime_class: Vec<String>,
+    /// Let the tenant see and use only this StorageClass; repeatable, and a final * matches any ending [default: any]
+    #[arg(long, env = "SYNCER_ALLOW_STORAGE_CLASS", value_name = "NAME", value_delimiter = ',')]
+    pub allow_storage_class: Vec<String>,
+    /// Let pods name only this scheduler, or the default one; repeatable, and a final * matches any ending [default: any]
+    #[arg(long, env = "SYNCER_ALLOW_SCHEDULER", value_name = "NAME", value_delimiter = ',')]
+    pub allow_scheduler: Vec<String>,
+    /// A loadBalancerClass that the super cluster serves; repeatable, and a final * matches any ending
+    #[arg(long, env = "SYNCER_ALLOW_LOAD_BALANCER_CLASS", value_name = "NAME", value_delimiter = ',')]
+    pub allow_load_balancer_class: Vec<String>,
     /// Confine the tenant's pods, and the nodes that it sees, to these node labels
     #[arg(long, env = "SYNCER_NODE_SELECTOR", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     pub node_selector: Vec<(String, String)>,
@@ -141,7 +223,7 @@ pub struct Policy {
     /// Pass on this annotation of Services, Ingresses or a CNI; repeatable, and a final * matches any ending
     #[arg(long, env = "SYNCER_ALLOW_ANNOTATION", value_name = "KEY", value_delimiter = ',')]
     pub allow_annotation: Vec<String>,
-    /// The domain that the hosts of the tenant's Ingresses must be under; repeatable
+    /// The domain that the hosts of the tenant's Ingresses and routes must be under; repeatable
     #[arg(long, env = "SYNCER_INGRESS_DOMAIN", value_name = "DOMAIN", value_delimiter = ',', value_parser = domain)]
     pub ingress_domain: Vec<String>,
     /// The ClusterRole that the syncer binds to itself in each super namespace [default: none, for a user with rights everywhere]
@@ -153,6 +235,28 @@ pub struct Policy {
     /// The most namespaces that get a super namespace
     #[arg(long, env = "SYNCER_MAX_NAMESPACES", value_name = "N", default_value_t = 1000)]
     pub max_namespaces: usize,
+    /// One limit for all of the tenant's namespaces together, under a ResourceQuota's name; repeatable
+    #[arg(long, env = "SYNCER_TENANT_QUOTA", value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = values::limit)]
+    pub tenant_quota: Vec<(String, i128)>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "From the super cluster")]
+pub struct Offers {
+    /// Give the tenant this Secret, ConfigMap or Service, read-only, under the second name; repeatable
+    #[arg(long, env = "SYNCER_SHARE", value_name = "KIND/NAMESPACE/NAME=NAMESPACE/NAME", value_delimiter = ',')]
+    #[arg(value_parser = values::share)]
+    pub share: Vec<Share>,
+    /// Bring up the secrets or configmaps that the super cluster's controllers make in super namespaces; repeatable
+    #[arg(long, env = "SYNCER_SYNC_UP", value_name = "RESOURCE", value_delimiter = ',', value_parser = values::content_kind)]
+    pub sync_up: Vec<Kind>,
+    /// Show the tenant this cluster-scoped kind, read-only, or those of it with a label; repeatable
+    #[arg(long, env = "SYNCER_MIRROR", value_name = "RESOURCE[.GROUP][:KEY=VALUE]", value_delimiter = ',')]
+    #[arg(value_parser = values::mirror)]
+    pub mirror: Vec<(String, Option<(String, String)>)>,
+    /// Show the tenant this Gateway, and let its synced routes attach to no other; repeatable
+    #[arg(long, env = "SYNCER_ALLOW_GATEWAY", value_name = "NAMESPACE/NAME", value_delimiter = ',', value_parser = values::named)]
+    pub allow_gateway: Vec<Named>,
 }
 
 #[derive(Debug, Args)]
@@ -182,79 +286,10 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn namespace(&self, host: &Cluster) -> String {
-        self.lease_namespace.clone().unwrap_or_else(|| host.transport.namespace())
+    pub fn namespace(&self, super_: &Cluster) -> String {
+        self.lease_namespace.clone().unwrap_or_else(|| super_.transport.namespace())
     }
-}
-
-pub fn namespace(text: &str) -> Result<String, String> {
-    let is_valid = domain(text).is_ok_and(|name| name == text) && !text.contains('.');
-    is_valid.then(|| text.into()).ok_or_else(|| "expected the name of a namespace".into())
-}
-
-fn listen_address(text: &str) -> Result<SocketAddr, String> {
-    let whole = if text.starts_with(':') { format!("[::]{text}") } else { text.into() };
-    whole.parse().map_err(|_| "expected IP:PORT or :PORT".into())
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|_| "expected a time with its unit, such as 10s or 5m")?;
-    (duration.as_secs() <= u32::MAX.into()).then_some(duration).ok_or_else(|| "that is too long".into())
-}
-
-fn name_server(text: &str) -> Result<SocketAddr, String> {
-    text.parse()
-        .or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()))
-        .map_err(|_| "expected IP or IP:PORT".into())
-}
-
-fn domain(text: &str) -> Result<String, String> {
-    let domain = text.trim_matches('.').to_ascii_lowercase();
-    let is_label =
-        |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-');
-    domain.split('.').all(is_label).then_some(domain).ok_or_else(|| "expected a DNS name, such as example.org".into())
-}
-
-fn host_and_port(text: &str) -> Result<(String, u16), String> {
-    let expected = "expected HOST or HOST:PORT, without https://";
-    let authority: http::uri::Authority = text.parse().map_err(|_| expected)?;
-    let port = if authority.host() == text { 443 } else { authority.port_u16().ok_or(expected)? };
-    Ok((authority.host().trim_matches(['[', ']']).into(), port))
-}
-
-fn label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text
-        .split_once('=')
-        .filter(|(key, value)| !key.is_empty() && !key.ends_with('!') && !value.contains('='))
-        .ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().into(), value.trim().into()))
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_flag_has_its_variable() {
-        let command = Flags::augment_args(clap::Command::new("syncer"));
-        for (flag, variable) in command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_env()))) {
-            assert_eq!(
-                variable.and_then(|name| name.to_str()),
-                Some(&*format!("SYNCER_{}", flag.replace('-', "_").to_uppercase()))
-            );
-        }
-        command.debug_assert();
-    }
-
-    #[test]
-    fn values_are_read_as_people_write_them() {
-        assert_eq!((duration("0"), duration("1m 30s")), (Ok(Duration::ZERO), Ok(Duration::from_secs(90))));
-        assert_eq!(
-            (host_and_port("[::1]:6443"), host_and_port("api")),
-            (Ok(("::1".into(), 6443)), Ok(("api".into(), 443)))
-        );
-        assert_eq!(domain("Cluster.Local."), Ok("cluster.local".into()));
-        assert!(duration("10").is_err() && host_and_port("https://api").is_err() && host_and_port("api:x").is_err());
-        assert!(domain("a/b").is_err() && label("a!=b").is_err());
-    }
-}
+mod tests;

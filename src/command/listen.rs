@@ -2,15 +2,19 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-/// The advertised address if it is this machine's, so that several syncers can share a host.
+/// The advertised address if it is this machine's, so that several syncers can share a machine.
 /// Any other, such as a Service's, is translated on the way to one that we cannot know.
 pub fn listen_address(advertised: IpAddr, port: u16) -> SocketAddr {
     let address = match advertised {
-        _ if UdpSocket::bind((advertised, 0)).is_ok() => advertised,
+        _ if is_local(advertised) => advertised,
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
     SocketAddr::new(address, port)
+}
+
+pub fn is_local(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_ok()
 }
 
 #[cfg(test)]

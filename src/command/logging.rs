@@ -14,7 +14,7 @@ pub fn init(format: Format) {
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
     let lines = match format {
         Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
     let level = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // Libraries log headers and whole bodies, which hold tokens and Secrets. No RUST_LOG turns that on.

@@ -8,12 +8,13 @@ mod connect;
 mod daemon;
 mod dns;
 mod flags;
+mod hosting;
 mod inspect;
-mod kinds;
 mod kubelet;
 mod lifecycle;
 mod listen;
 mod logging;
+mod offers;
 mod output;
 mod settings;
 mod template;
@@ -22,6 +23,10 @@ use crate::api::{self, kubeconfig};
 use clap::{CommandFactory, Parser};
 use cli::{Cli, Command};
 use std::process::ExitCode;
+use tokio::runtime::{Builder, LocalOptions};
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub use template::fuzz::fuzz as fuzz_template;
 
 /// Why the command ends early. Each message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -31,15 +36,17 @@ enum Error {
     #[error(transparent)]
     Dns(#[from] crate::serve::dns::Error),
     #[error(transparent)]
-    Kubelet(#[from] crate::serve::kubelet::Error),
+    Kubelet(#[from] crate::serve::Error),
     #[error("{source}. Check the server, certificate authority, credentials and rights in --{}-kubeconfig", .side.label())]
     Access { side: kubeconfig::Side, source: api::Error },
     #[error(
         "both kubeconfigs lead to the same cluster. Point --tenant-kubeconfig at the tenant and --super-kubeconfig at the super cluster"
     )]
     SameCluster,
-    #[error("{0}")]
-    WrongIdentity(String),
+    #[error(transparent)]
+    WrongPairing(#[from] crate::translate::pairing::Mismatch),
+    #[error("{0}, so the syncer ends to be restarted")]
+    Died(String),
     #[error("{flag}: {problem}")]
     Flag { flag: String, problem: String },
     #[error(transparent)]
@@ -50,17 +57,23 @@ enum Error {
     System(#[from] std::io::Error),
 }
 
+impl Error {
+    /// A failed request of a step that is mainly about `cluster`.
+    fn access(cluster: &api::Cluster, source: api::Error) -> Self {
+        Self::Access { side: source.side().unwrap_or(cluster.side), source }
+    }
+}
+
 /// Runs the `syncer` command with the process's arguments.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
     logging::init(cli.flags.operation.log_format);
-    // One thread: the work is waiting for API servers, and `sync` counts on it.
-    let result =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
-            let result = runtime.block_on(dispatch(&cli));
-            runtime.shutdown_background();
-            result
-        });
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+    let result = runtime.map_err(Error::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(&cli));
+        runtime.shutdown_background();
+        result
+    });
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if cli.command.is_some() => {
@@ -77,10 +90,15 @@ pub fn run() -> ExitCode {
 async fn dispatch(cli: &Cli) -> Result<(), Error> {
     match &cli.command {
         None => daemon::run(&cli.flags).await,
+        Some(Command::Connect(args)) => hosting::connect::run(args).await,
+        Some(Command::List(args)) => hosting::list::run(args).await,
+        Some(Command::Forward(args)) => hosting::forward::run(args).await,
+        Some(Command::Keep(args)) => hosting::keep::run(args).await,
         Some(Command::Check(args)) => check::run(args).await,
         Some(Command::Status(args)) => inspect::status::run(args).await,
         Some(Command::Explain(args)) => inspect::explain::run(args).await,
         Some(Command::Adopt(args)) => lifecycle::adopt::run(args).await,
+        Some(Command::Move(args)) => lifecycle::relocate::run(args).await,
         Some(Command::Cleanup(args)) => lifecycle::cleanup::run(args).await,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -2,48 +2,109 @@
 
 use super::connect::Clusters;
 use super::flags::Flags;
-use super::{Error, access, advertise, kinds, template};
+use super::{Error, access, advertise, offers, template};
 use crate::api::Kind;
-use crate::sync::Settings;
+use crate::kinds::{self, namespace, network_policy};
+use crate::sync::{Offers, Settings};
 use crate::translate::Rules;
-use crate::translate::policy::Policy;
+use crate::translate::policy::{Confinement, Policy};
+use crate::translate::rules::{MirrorNodes, NodeRules};
 
-pub async fn resolve(flags: &Flags, clusters: &Clusters) -> Result<(Rules, Settings), Error> {
-    let Flags { syncing, network, policy, .. } = flags;
-    let extra_kinds = kinds::resolve(&clusters.host, &syncing.sync).await?;
-    if extra_kinds.iter().any(|extra| extra.kind == Kind::INGRESS) && policy.ingress_domain.is_empty() {
-        let problem = "a tenant could claim any host. Name the tenant's own with --ingress-domain".into();
-        return Err(Error::Flag { flag: "--sync ingresses".into(), problem });
+fn policy(Flags { policy, .. }: &Flags, offers: &Offers) -> Policy {
+    Policy {
+        pod_security: policy.pod_security,
+        priority_class: policy.priority_class.clone(),
+        priority_classes: policy.allow_priority_class.clone(),
+        runtime_handlers: policy.allow_runtime_handler.iter().cloned().collect(),
+        runtime_class: policy.runtime_class.clone(),
+        runtime_classes: Confinement(policy.allow_runtime_class.clone()),
+        storage_classes: Confinement(policy.allow_storage_class.clone()),
+        schedulers: Confinement(policy.allow_scheduler.clone()),
+        balancer_classes: policy.allow_load_balancer_class.clone(),
+        tolerations: policy.allow_toleration.clone(),
+        volumes: policy.allow_volume.clone(),
+        endpoint_cidrs: policy.allow_endpoint_cidr.clone(),
+        annotations: policy.allow_annotation.clone(),
+        node_selector: policy.node_selector.iter().cloned().collect(),
+        ingress_domains: policy.ingress_domain.clone(),
+        mirror_labels: offers.mirror_labels.clone(),
     }
-    let advertised = advertise::address(network, &clusters.host).await?;
+}
+
+/// Not left to clap, for which a variable that says `false` counts as given.
+fn refuse_contradictions(Flags { nodes, network, usage, .. }: &Flags) -> Result<(), Error> {
+    let is_unreachable = network.advertise_address.is_none() && network.advertise_service.is_none();
+    let unreachable = "the tenant cannot reach the syncer. Set --advertise-address or --advertise-service";
+    let contradictions = [
+        (usage.resource_metrics && is_unreachable, "--resource-metrics", unreachable),
+        (usage.kubelet_stats && is_unreachable, "--kubelet-stats", unreachable),
+        (network.reserve_addresses && is_unreachable, "--reserve-addresses", unreachable),
+        (
+            nodes.tenant_scheduler && nodes.cordon_mirrors,
+            "--tenant-scheduler",
+            "--cordon-mirrors would keep that scheduler off every node. Leave one out",
+        ),
+        (
+            usage.kubelet_stats_insecure_tls && usage.kubelet_stats_ca.is_some(),
+            "--kubelet-stats-ca",
+            "--kubelet-stats-insecure-tls would ignore it. Leave one out",
+        ),
+    ];
+    let found = contradictions.into_iter().find(|(is_given, ..)| *is_given);
+    found.map_or(Ok(()), |(_, flag, problem)| Err(Error::Flag { flag: flag.into(), problem: problem.into() }))
+}
+
+/// The kinds and objects that the flags name. It only reads.
+pub async fn offers(flags: &Flags, clusters: &Clusters) -> Result<Offers, Error> {
+    let offers = offers::resolve(flags, clusters).await?;
+    let policy = policy(flags, &offers);
+    for declaration in kinds::registry(&offers).declarations() {
+        if let Some(problem) = (declaration.objection)(&policy) {
+            return Err(Error::Flag { flag: format!("--sync {}", declaration.kind.0.plural), problem: problem.into() });
+        }
+    }
+    Ok(offers)
+}
+
+/// Only for a pairing that holds, since it tries the template out on the super cluster.
+pub async fn resolve(flags: &Flags, clusters: &Clusters, offers: Offers) -> Result<(Rules, Settings), Error> {
+    let Flags { syncing, nodes, network, policy, .. } = flags;
+    refuse_contradictions(flags)?;
+    let (advertised, own_ports) = advertise::address(flags, &clusters.super_).await?.unzip();
     let rules = Rules {
-        tenant: clusters.name.clone(),
-        identity: clusters.identity.clone(),
-        policy: Policy {
-            pod_security: policy.pod_security,
-            priority_class: policy.priority_class.clone(),
-            tolerations: policy.allow_toleration.clone(),
-            volumes: policy.allow_volume.clone(),
-            endpoint_cidrs: policy.allow_endpoint_cidr.clone(),
-            annotations: policy.allow_annotation.clone(),
-            node_selector: policy.node_selector.iter().cloned().collect(),
-            ingress_domains: policy.ingress_domain.clone(),
-        },
+        tenant: clusters.pairing.name.clone(),
+        identity: clusters.pairing.tenant_identity.clone(),
+        super_identity: clusters.pairing.super_identity.clone(),
+        policy: self::policy(flags, &offers),
         cluster_domain: network.cluster_domain.clone(),
         cluster_dns: network.cluster_dns.or(advertised),
         api_address: network.tenant_api_address.clone(),
         kubelet_address: advertised.map(|address| (address, network.kubelet_port)),
-        cordon_mirrors: syncing.cordon_mirrors,
+        nodes: NodeRules {
+            mirrored: if nodes.tenant_scheduler { MirrorNodes::All } else { nodes.mirror_nodes },
+            are_cordoned: nodes.cordon_mirrors,
+            tenant_schedules: nodes.tenant_scheduler,
+            syncer_address_type: network.kubelet_address_type,
+            own_ports: own_ports.unwrap_or_default(),
+        },
         helper_image: syncing.helper_image.clone(),
     };
+    let access_binding = access::binding(&clusters.super_, policy.namespace_role.as_deref()).await?;
+    let mut template = template::load(&clusters.super_, &rules, policy.namespace_template.as_deref()).await?;
+    if offers.syncs(Kind::NETWORK_POLICY) {
+        let refuse = |problem: String| Error::Flag { flag: "--sync networkpolicies".into(), problem };
+        template = network_policy::make_room(template).map_err(refuse)?;
+    }
     let settings = Settings {
+        features: flags.features(),
+        serving_certificate: network.kubelet_cert.clone(),
         copy: syncing.copy,
         dependency_timeout: syncing.dependency_timeout,
-        mirror_idle_timeout: syncing.mirror_idle_timeout,
+        mirror_idle_timeout: nodes.mirror_idle_timeout,
         max_namespaces: policy.max_namespaces,
-        extra_kinds,
-        access_binding: access::binding(&clusters.host, policy.namespace_role.as_deref()).await?,
-        template: template::load(&clusters.host, &rules, policy.namespace_template.as_deref()).await?,
+        dns_port: network.dns_port,
+        offers,
+        set_up: namespace::plan_set_up(&rules, access_binding, template),
     };
     Ok((rules, settings))
 }

@@ -64,12 +64,22 @@ impl Sighting {
         self.lease = lease;
     }
 
+    /// Counts the holder as holding for at least this much longer.
+    pub fn prolong(&mut self, time: Duration) {
+        self.tenure.iter_mut().for_each(|(_, end)| *end = (Instant::now() + time).max(*end));
+    }
+
     pub fn lease(&self) -> Option<&Lease> {
         self.lease.as_ref()
     }
 
     pub fn is_held_by(&self, identity: &str) -> bool {
         self.tenure.as_ref().is_some_and(|(holder, _)| holder == identity)
+    }
+
+    /// The Lease, if it exists and is this replica's.
+    pub fn lease_of(&self, identity: &str) -> Option<&Lease> {
+        self.lease().filter(|_| self.is_held_by(identity))
     }
 
     /// The other replica that may still be writing.

@@ -1,16 +1,11 @@
-//! Keeps a cache current: list, watch, and list again after any error.
+//! Keeps a cache current: list, watch, and after a break go on where that is proved right, or else list again.
 
+use super::trail::Trail;
 use super::{Backoff, Cache};
-use crate::api::{Kind, Object};
-use futures::StreamExt;
-use kube::api::{Api, ObjectMeta};
-use kube::core::DynamicResourceScope;
-use kube_runtime::watcher::{self, Event};
-use serde::{Deserialize, Deserializer};
-use std::borrow::Cow;
-use std::sync::atomic::Ordering;
+use crate::api::{Error, Event, EventType, Events, Object, transport};
+use serde::Deserialize;
 use std::time::Duration;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
@@ -19,156 +14,223 @@ const LONGEST_REFUSED_RETRY: Duration = Duration::from_secs(10);
 /// A watch that lasted this long was healthy, so its end starts the backoff afresh.
 const HEALTHY: Duration = Duration::from_secs(10);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// Enough for a load balancer to drop a server that has gone.
+const ATTEMPTS_TO_RESUME: usize = 4;
+/// A server that has lost events does not say so: it is silent.
+const REPLAY_DEADLINE: Duration = Duration::from_secs(3);
+/// How much later than asked a server may end a watch.
+const LATE_END: Duration = Duration::from_secs(10);
 
 /// Runs until dropped. `before_list` is awaited before each list, and its result is held during it.
-///
-/// Resuming after an error would be cheaper, but a server that was restored from a backup accepts
-/// a version from its future and then stays silent.
 pub async fn inform<G, F: Future<Output = G>>(cache: &Cache, before_list: impl Fn() -> F) {
-    let mut backoff = Backoff::starting_at(FIRST_RETRY);
-    let mut warned: Option<Instant> = None;
+    let mut failures = Failures { backoff: Backoff::starting_at(FIRST_RETRY), warned: None };
     loop {
-        let mut listed_at = None;
-        let error = tokio::select! {
+        tokio::select! {
             biased;
-            () = cache.relist.notified() => continue,
-            error = follow(cache, &before_list, &mut listed_at) => error,
-        };
-        cache.watched.store(false, Ordering::Relaxed);
-        if listed_at.is_some_and(|at: Instant| at.elapsed() > HEALTHY) {
-            backoff = Backoff::starting_at(FIRST_RETRY);
+            () = cache.relist.notified() => {}
+            () = list_and_follow(cache, &before_list, &mut failures) => {}
         }
-        let (code, problem) = describe(cache, &error);
+    }
+}
+
+/// Returns when it takes another list.
+async fn list_and_follow<G, F: Future<Output = G>>(
+    cache: &Cache,
+    before_list: impl Fn() -> F,
+    failures: &mut Failures,
+) {
+    // The steps are boxed, or every informer would carry their memory all the time.
+    let listed = Box::pin(async {
+        let _held = before_list().await;
+        Follower::list(cache).await
+    });
+    let mut follower = match listed.await {
+        Ok(follower) => follower,
+        Err(error) => return failures.pause(cache, &error).await,
+    };
+    let mut resumed = None;
+    loop {
+        let began = Instant::now();
+        let error = follower.follow(resumed).await;
+        cache.watched.set(false);
+        cache.failed_at.set(Some(Instant::now()));
+        if began.elapsed() > HEALTHY {
+            failures.backoff = Backoff::starting_at(FIRST_RETRY);
+        }
+        resumed = Box::pin(follower.recover(error, failures)).await;
+        if resumed.is_none() {
+            return;
+        }
+        cache.watched.set(true);
+        cache.observer.resumed();
+    }
+}
+
+/// A cache that has been listed, and how far its watch has come.
+struct Follower<'a> {
+    cache: &'a Cache,
+    position: String,
+    trail: Trail,
+}
+
+/// One watch request, and when the server is to end it.
+struct Stretch<'a> {
+    events: Events<'a>,
+    end: Instant,
+}
+
+impl<'a> Follower<'a> {
+    async fn list(cache: &'a Cache) -> Result<Self, Error> {
+        let (line, scope) = (cache.cluster.landmarks.line(), &cache.scope);
+        // The default, spelt out so that a log of requests tells a cache's list from any other.
+        let query = [&*scope.selectors(), &[("resourceVersion", "")]].concat();
+        cache.store.borrow_mut().start_list();
+        let mut pages = cache.cluster.pages(scope.kind, &scope.namespace, &query).starting_with(scope.page_size);
+        let mut position = String::new();
+        while let Some(page) = pages.next().await? {
+            page.items.into_iter().for_each(|object| cache.update(false, |store| store.list_item(object)));
+            position = page.metadata.resource_version;
+        }
+        if position.is_empty() {
+            return Err(Error::Undecodable(cache.cluster.side));
+        }
+        cache.distrusted.set(false);
+        cache.watched.set(true);
+        cache.finish_list();
+        Ok(Self { cache, trail: Trail::new(line, position.parse().unwrap_or(0)), position })
+    }
+
+    async fn open(&self, after: &str) -> Result<Stretch<'a>, Error> {
+        // Spread out, so that watches that started together do not all reconnect together.
+        let (seconds, scope) = (rand::random_range(200..290), &self.cache.scope);
+        let (end, duration) = (Instant::now() + Duration::from_secs(seconds), seconds.to_string());
+        let query = [&*scope.selectors(), &[("resourceVersion", after), ("timeoutSeconds", &duration)]].concat();
+        Ok(Stretch { events: self.cache.cluster.watch(scope.kind, &scope.namespace, &query).await?, end })
+    }
+
+    async fn follow(&mut self, mut opened: Option<Stretch<'a>>) -> Error {
+        loop {
+            if let Err(error) = self.follow_stretch(opened.take()).await {
+                return error;
+            }
+        }
+    }
+
+    /// Succeeds if the server ends the watch when it was asked to. At any other time it may be going down.
+    async fn follow_stretch(&mut self, opened: Option<Stretch<'a>>) -> Result<(), Error> {
+        let Stretch { mut events, end } = match opened {
+            Some(stretch) => stretch,
+            None => Box::pin(self.open(&self.position)).await?,
+        };
+        let read = async {
+            while let Some(event) = events.next().await? {
+                self.take_in(event);
+            }
+            Ok::<(), Error>(())
+        };
+        timeout_at(end + LATE_END, read).await.unwrap_or(Ok(()))?;
+        if (end..end + LATE_END).contains(&Instant::now()) {
+            return Ok(());
+        }
+        let cause = transport::Error::Connection("a watch did not end when it was due".into());
+        Err(Error::Unreachable(self.cache.cluster.side, cause))
+    }
+
+    fn take_in(&mut self, Event { r#type, object, digest }: Event) {
+        let version = object.version;
+        self.position = version_of(&object);
+        match r#type {
+            EventType::Added | EventType::Modified => self.cache.update(true, |store| store.watched(object)),
+            EventType::Deleted => self.cache.update(true, |store| store.watched_deletion(object)),
+            EventType::Bookmark | EventType::Error => {}
+        }
+        self.trail.pass(version, (r#type != EventType::Bookmark).then_some(digest));
+    }
+
+    /// A watch that goes on where the broken one stopped, if that is right.
+    async fn recover(&mut self, mut error: Error, failures: &mut Failures) -> Option<Stretch<'a>> {
+        for _ in 0..ATTEMPTS_TO_RESUME {
+            let failed_at = Instant::now();
+            failures.pause(self.cache, &error).await;
+            if error.code().is_some_and(|code| code < 500 && code != 429) {
+                break;
+            }
+            match self.resume(failed_at).await {
+                Ok(resumed) => return resumed,
+                Err(next) => error = next,
+            }
+        }
+        None
+    }
+
+    /// A server that was restored from a backup accepts any version, so its acceptance proves nothing.
+    async fn resume(&mut self, failed_at: Instant) -> Result<Option<Stretch<'a>>, Error> {
+        let (cache, line) = (self.cache, self.cache.cluster.landmarks.line());
+        let is_all_on_trail = || !cache.store.borrow().holds_answer_after(self.trail.end());
+        let Some((landmark, voucher)) = self.trail.landmark().filter(|_| is_all_on_trail()) else { return Ok(None) };
+        if !voucher.is_in_history(failed_at, async |lease| cache.cluster.lease_as_of(lease).await).await? {
+            return Ok(None);
+        }
+        let mut stretch = self.open(&landmark.to_string()).await?;
+        let replay = timeout(REPLAY_DEADLINE, tells_again(&mut stretch.events, &self.trail));
+        if !replay.await.unwrap_or(Ok(false))? || !is_all_on_trail() {
+            return Ok(None);
+        }
+        cache.store.borrow_mut().resume();
+        self.position = self.trail.end().to_string();
+        self.trail.join(line);
+        Ok(Some(stretch))
+    }
+}
+
+async fn tells_again(events: &mut Events<'_>, trail: &Trail) -> Result<bool, Error> {
+    let mut expected = trail.digests().peekable();
+    while expected.peek().is_some() {
+        match events.next().await? {
+            Some(event) if event.r#type == EventType::Bookmark || expected.next() == Some(event.digest) => {}
+            _ => return Ok(false),
+        }
+    }
+    Ok(true)
+}
+
+fn version_of(object: &Object) -> String {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Versioned {
+        resource_version: String,
+    }
+    match object.version {
+        0 => object.metadata::<Versioned>().resource_version,
+        number => number.to_string(),
+    }
+}
+
+struct Failures {
+    backoff: Backoff,
+    warned: Option<Instant>,
+}
+
+impl Failures {
+    /// Reports the error, and waits before the next attempt.
+    async fn pause(&mut self, cache: &Cache, error: &Error) {
+        let (code, kind, namespace) = (error.code(), cache.scope.kind, &*cache.scope.namespace);
         if code == Some(403) && !cache.is_trusted() {
             cache.observer.forbidden();
         }
-        let (kind, namespace) = (cache.scope.kind, &*cache.scope.namespace);
+        let problem = match error.answer() {
+            Some(it) => format!("the {} API server answered {}: {}", it.side, it.code, it.message.escape_debug()),
+            None => error.to_string(),
+        };
         // Hundreds of namespaced watches fail together; the cluster-wide ones speak for them.
         let notable = code != Some(410) && (namespace.is_empty() || code == Some(403));
-        if notable && warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-            warned = Some(Instant::now());
+        if notable && self.warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+            self.warned = Some(Instant::now());
             tracing::warn!(%kind, namespace, "{problem}; retrying");
         } else {
             tracing::debug!(%kind, namespace, "{problem}; retrying");
         }
-        sleep(backoff.next(if matches!(code, Some(403 | 404)) { LONGEST_REFUSED_RETRY } else { LONGEST_RETRY })).await;
-    }
-}
-
-async fn follow<G, F: Future<Output = G>>(
-    cache: &Cache,
-    before_list: impl Fn() -> F,
-    listed_at: &mut Option<Instant>,
-) -> watcher::Error {
-    let (client, scope) = (cache.cluster.transport.watch_client(), &cache.scope);
-    let api: Api<Watched> = match &*scope.namespace {
-        "" => Api::all_with(client, &scope.kind),
-        namespace => Api::namespaced_with(client, namespace, &scope.kind),
-    };
-    let config = watcher::Config {
-        label_selector: scope.label_selector.clone(),
-        page_size: Some(scope.page_size),
-        // Spread out, so that watches that started together do not all reconnect together.
-        timeout: Some(rand::random_range(200..290)),
-        ..watcher::Config::default()
-    };
-    let mut events = watcher::watcher(api, config).boxed();
-    let mut held = None;
-    loop {
-        match events.next().await.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
-            Ok(Event::Init) => {
-                held = Some(before_list().await);
-                cache.update(false, |store| {
-                    store.start_list();
-                    None
-                });
-            }
-            Ok(Event::InitApply(Watched { object, .. })) => {
-                cache.update(false, |store| store.list_item(object));
-            }
-            Ok(Event::InitDone) => {
-                drop(held.take());
-                *listed_at = Some(Instant::now());
-                cache.distrusted.store(false, Ordering::Relaxed);
-                cache.watched.store(true, Ordering::Relaxed);
-                cache.finish_list();
-            }
-            Ok(Event::Apply(Watched { object, .. })) => {
-                cache.update(true, |store| store.watched(object));
-            }
-            Ok(Event::Delete(Watched { object, .. })) => {
-                cache.update(true, |store| store.watched_deletion(object));
-            }
-            Err(error) => return error,
-        }
-    }
-}
-
-/// The status code, and a text that cannot quote an object.
-fn describe(cache: &Cache, error: &watcher::Error) -> (Option<u16>, String) {
-    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    let side = cache.cluster.side;
-    let status = match error {
-        WatchError(status) => status,
-        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => match cause {
-            kube::Error::Api(status) => status,
-            kube::Error::SerdeError(_) => return (None, format!("the {side} API server sent an unreadable reply")),
-            cause => return (None, format!("cannot reach the {side} API server: {cause}")),
-        },
-        NoResourceVersion => return (None, format!("the {side} API server sent no resource version")),
-    };
-    (Some(status.code), format!("the {side} API server answered {}: {}", status.code, status.message.escape_debug()))
-}
-
-/// An [`Object`] in the shape that kube's watcher needs, which reads only the resource version.
-#[derive(Clone, Debug)]
-struct Watched {
-    metadata: ObjectMeta,
-    object: Object,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Versioned {
-    resource_version: Option<String>,
-}
-
-impl<'de> Deserialize<'de> for Watched {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = Object::deserialize(deserializer)?;
-        let resource_version = match object.version {
-            0 => object.metadata::<Versioned>().resource_version,
-            number => Some(number.to_string()),
-        };
-        Ok(Self { metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, object })
-    }
-}
-
-impl kube::Resource for Watched {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.0.name.into()
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.0.group.into()
-    }
-
-    fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.0.version.into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.0.plural.into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+        let longest = if matches!(code, Some(403 | 404)) { LONGEST_REFUSED_RETRY } else { LONGEST_RETRY };
+        sleep(self.backoff.next(longest)).await;
     }
 }

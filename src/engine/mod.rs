@@ -3,20 +3,24 @@
 //! ```text
 //! watch ─▶ informer ─▶ cache ─▶ observer ─▶ queue ─▶ worker ─▶ write ─▶ cache
 //! ```
-//! Nothing here knows a Kubernetes kind.
+//! Nothing here knows a Kubernetes kind, and nothing here is `Send`. On one thread nothing happens between two awaits,
+//! so a worker can find something missing and ask to be woken by it without missing its arrival.
 
 mod cache;
+mod counts;
 mod informer;
 mod key;
 mod pacer;
 mod queue;
 mod retry;
 mod store;
+mod trail;
 mod workers;
 
-pub use cache::{Cache, Change, Observer, Scope};
+pub use cache::{Cache, Change, Intent, Observer, Redact, Scope};
+pub use counts::Counts;
 pub use informer::inform;
-pub use key::Key;
+pub use key::{Flow, Key, Topic};
 pub use pacer::Pacer;
 pub use queue::{Priority, Queue};
 pub use retry::Backoff;

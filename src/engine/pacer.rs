@@ -8,19 +8,19 @@ const LISTS_AT_ONCE: usize = 4;
 pub struct Pacer {
     slots: Semaphore,
     /// Lesser lists line up here, so that an important one finds at most one of them ahead of it.
-    antechamber: Semaphore,
+    lesser_lists: Semaphore,
 }
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self { slots: Semaphore::new(LISTS_AT_ONCE), antechamber: Semaphore::new(1) }
+        Self { slots: Semaphore::new(LISTS_AT_ONCE), lesser_lists: Semaphore::new(1) }
     }
 }
 
 impl Pacer {
     /// Waits for a slot, which is held until the result is dropped.
     pub async fn slot(&self, important: bool) -> Option<SemaphorePermit<'_>> {
-        let _place = if important { None } else { self.antechamber.acquire().await.ok() };
+        let _place = if important { None } else { self.lesser_lists.acquire().await.ok() };
         self.slots.acquire().await.ok()
     }
 }

@@ -1,7 +1,7 @@
 //! The keyed queue: one run per key at a time, repeats merged, namespaces in turns.
 
-use super::Key;
-use parking_lot::Mutex;
+use super::key::{Key, Topic};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use tokio::sync::Notify;
@@ -20,11 +20,15 @@ pub enum Priority {
 
 const PRIORITIES: [Priority; 3] = [Priority::Urgent, Priority::Fresh, Priority::Background];
 /// One run in this many is offered to a lower priority first, so that steady work starves nothing.
-const COURTESY_TURN: u64 = 16;
+const LOWER_PRIORITY_PERIOD: u64 = 16;
+/// With this many keys running, a namespace gets no more than it is assured of.
+const POOL: usize = 32;
+/// So that namespaces whose requests hang cannot keep another waiting.
+const ASSURED: usize = 2;
 
 /// Keys that need a worker, now, later, or when something else has happened. Closed at first.
 pub struct Queue {
-    state: Mutex<State>,
+    state: RefCell<State>,
     changed: Notify,
     namespace_share: usize,
 }
@@ -39,8 +43,8 @@ struct State {
     lanes: [Lane; 3],
     timers: BTreeMap<(Instant, u64), (Key, Priority)>,
     timer_of: HashMap<Key, (Instant, u64)>,
-    waiters: HashMap<Key, HashMap<Key, Priority>>,
-    topics_of: HashMap<Key, Vec<Key>>,
+    waiters: HashMap<Topic, HashMap<Key, Priority>>,
+    topics_of: HashMap<Key, Vec<Topic>>,
     timers_set: u64,
     runs: u64,
 }
@@ -53,7 +57,7 @@ struct Due {
 
 #[derive(Default)]
 struct Lane {
-    turns: VecDeque<Arc<str>>,
+    rotation: VecDeque<Arc<str>>,
     keys: HashMap<Arc<str>, VecDeque<Key>>,
 }
 
@@ -69,19 +73,19 @@ impl Lane {
     fn push(&mut self, key: Key) {
         let keys = self.keys.entry(key.namespace.clone()).or_default();
         if keys.is_empty() {
-            self.turns.push_back(key.namespace.clone());
+            self.rotation.push_back(key.namespace.clone());
         }
         keys.push_back(key);
     }
 
     fn pop(&mut self, has_room: impl Fn(&str) -> bool) -> Option<Key> {
-        let namespace = self.turns.remove(self.turns.iter().position(|namespace| has_room(namespace))?)?;
+        let namespace = self.rotation.remove(self.rotation.iter().position(|namespace| has_room(namespace))?)?;
         let keys = self.keys.get_mut(&namespace)?;
         let key = keys.pop_front();
         if keys.is_empty() {
             self.keys.remove(&namespace);
         } else {
-            self.turns.push_back(namespace);
+            self.rotation.push_back(namespace);
         }
         key
     }
@@ -107,9 +111,9 @@ impl State {
             self.add(key, priority);
         }
         let mut order = PRIORITIES;
-        match self.runs % (2 * COURTESY_TURN) {
-            turn if turn == COURTESY_TURN - 1 => order.swap(0, 1),
-            turn if turn == 2 * COURTESY_TURN - 1 => order.rotate_right(1),
+        match self.runs % (2 * LOWER_PRIORITY_PERIOD) {
+            turn if turn == LOWER_PRIORITY_PERIOD - 1 => order.swap(0, 1),
+            turn if turn == 2 * LOWER_PRIORITY_PERIOD - 1 => order.rotate_right(1),
             _ => {}
         }
         let run = order.into_iter().find_map(|priority| self.pop_from(priority, namespace_share))?;
@@ -123,7 +127,8 @@ impl State {
     }
 
     fn pop_from(&mut self, priority: Priority, namespace_share: usize) -> Option<Run> {
-        let has_room = |namespace: &str| self.running_by_namespace.get(namespace).is_none_or(|n| *n < namespace_share);
+        let share = if self.running.len() < POOL { namespace_share } else { namespace_share.min(ASSURED) };
+        let has_room = |namespace: &str| self.running_by_namespace.get(namespace).is_none_or(|n| *n < share);
         while let Some(key) = self.lanes[priority as usize].pop(has_room) {
             // A promoted key leaves its old place behind.
             if !self.running.contains(&key) && self.due.get(&key).is_some_and(|due| due.priority == priority) {
@@ -152,38 +157,38 @@ impl State {
 }
 
 impl Queue {
-    /// No namespace holds more than `namespace_share` workers, so one whose requests hang stops no other.
+    /// No namespace holds more than `namespace_share` workers.
     pub fn new(namespace_share: usize) -> Self {
-        Self { state: Mutex::default(), changed: Notify::new(), namespace_share }
+        Self { state: RefCell::default(), changed: Notify::new(), namespace_share }
     }
 
     /// Starts taking keys.
     pub fn open(&self) {
-        self.state.lock().open = true;
+        self.state.borrow_mut().open = true;
     }
 
     /// Forgets all work and takes no more. No worker may be running.
     pub fn close(&self) {
-        *self.state.lock() = State::default();
+        *self.state.borrow_mut() = State::default();
     }
 
     pub fn is_open(&self) -> bool {
-        self.state.lock().open
+        self.state.borrow().open
     }
 
     /// How many keys are due.
     pub fn depth(&self) -> usize {
-        self.state.lock().due.len()
+        self.state.borrow().due.len()
     }
 
     pub fn add(&self, key: Key, priority: Priority) {
-        self.state.lock().add(key, priority);
+        self.state.borrow_mut().add(key, priority);
         self.changed.notify_one();
     }
 
     /// Adds the key at `when`, unless it runs before then or an earlier timer is set.
     pub fn add_at(&self, key: Key, when: Instant, priority: Priority) {
-        let mut state = self.state.lock();
+        let mut state = self.state.borrow_mut();
         if state.timer_of.get(&key).is_none_or(|timer| when < timer.0) {
             state.cancel_timer(&key);
             state.timers_set += 1;
@@ -195,31 +200,36 @@ impl Queue {
     }
 
     /// Adds the key when `topic` is next announced, unless it runs before then.
-    pub fn add_on(&self, key: &Key, topic: &Key, priority: Priority) {
-        let mut state = self.state.lock();
+    pub fn add_on(&self, key: &Key, topic: impl Into<Topic>, priority: Priority) {
+        let (mut state, topic) = (self.state.borrow_mut(), topic.into());
         if state.waiters.entry(topic.clone()).or_default().insert(key.clone(), priority).is_none() {
-            state.topics_of.entry(key.clone()).or_default().push(topic.clone());
+            state.topics_of.entry(key.clone()).or_default().push(topic);
         }
     }
 
     /// Wakes the keys that wait for `topic`.
-    pub fn announce(&self, topic: &Key) {
-        let mut state = self.state.lock();
-        for (key, priority) in state.waiters.remove(topic).unwrap_or_default() {
+    pub fn announce(&self, topic: impl Into<Topic>) {
+        let mut state = self.state.borrow_mut();
+        for (key, priority) in state.waiters.remove(&topic.into()).unwrap_or_default() {
             state.add(key, priority);
             self.changed.notify_one();
         }
     }
 
-    pub fn is_awaited(&self, topic: &Key) -> bool {
-        self.state.lock().waiters.contains_key(topic)
+    pub fn is_awaited(&self, topic: impl Into<Topic>) -> bool {
+        self.state.borrow().waiters.contains_key(&topic.into())
+    }
+
+    /// Whether a worker holds a key of this namespace.
+    pub fn is_running_in(&self, namespace: &str) -> bool {
+        self.state.borrow().running_by_namespace.contains_key(namespace)
     }
 
     /// Waits for the next key, which is then held until [`Self::done`]. For one caller at a time.
     pub(super) async fn next(&self) -> Run {
         loop {
             let timer = {
-                let mut state = self.state.lock();
+                let mut state = self.state.borrow_mut();
                 if let Some(run) = state.pop(self.namespace_share) {
                     return run;
                 }
@@ -233,7 +243,7 @@ impl Queue {
     }
 
     pub(super) fn done(&self, key: &Key) {
-        let mut state = self.state.lock();
+        let mut state = self.state.borrow_mut();
         state.running.remove(key);
         match state.running_by_namespace.get_mut(&key.namespace) {
             Some(count) if *count > 1 => *count -= 1,

@@ -19,6 +19,11 @@ impl Backoff {
         })
     }
 
+    /// Skips the delays below `floor`.
+    pub fn skip_to(&mut self, floor: Duration) {
+        self.0.current_interval = self.0.current_interval.max(floor);
+    }
+
     /// The next delay, which stays around `ceiling` once it has got there.
     pub fn next(&mut self, ceiling: Duration) -> Duration {
         self.0.max_interval = ceiling;

@@ -6,6 +6,7 @@
 use crate::api::Object;
 use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 type Name = (Arc<str>, Arc<str>);
@@ -21,20 +22,22 @@ pub type Slim = fn(&mut Value);
 #[derive(Debug)]
 pub struct Difference {
     /// The object as it is, or as it ended.
-    pub object: Arc<Object>,
-    pub old: Option<Arc<Object>>,
-    pub new: Option<Arc<Object>>,
+    pub object: Rc<Object>,
+    pub old: Option<Rc<Object>>,
+    pub new: Option<Rc<Object>>,
 }
 
 #[derive(Default)]
 pub struct Store {
-    namespaces: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Arc<Object>>>,
+    namespaces: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Rc<Object>>>,
     /// The watch has delivered everything up to here.
     version: u64,
+    /// Of the newest answer that was taken in since the last list.
+    answered_version: u64,
     /// The objects that the running list has shown so far.
     listing: Option<HashSet<Name>>,
     doubts: HashSet<Name>,
-    /// Changes when a list starts or ends: versions from before may belong to another history.
+    /// Changes when a list starts or ends, or a watch resumes: versions from before may belong to another history.
     epoch: u64,
     listed: bool,
     slim: Option<Slim>,
@@ -50,15 +53,15 @@ impl Store {
         self.slim.and_then(|slim| object.edited(slim).ok()).unwrap_or(object)
     }
 
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Rc<Object>> {
         self.namespaces.get(namespace)?.get(name).cloned()
     }
 
-    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<Object>> {
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Rc<Object>> {
         self.namespaces.get(namespace).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Object>> {
+    pub fn all(&self) -> impl Iterator<Item = &Rc<Object>> {
         self.namespaces.values().flat_map(BTreeMap::values)
     }
 
@@ -89,8 +92,20 @@ impl Store {
 
     pub fn start_list(&mut self) {
         self.epoch += 1;
-        self.version = 0;
+        (self.version, self.answered_version) = (0, 0);
         self.listing = Some(HashSet::new());
+    }
+
+    pub fn unlist(&mut self) {
+        self.listed = false;
+    }
+
+    pub fn resume(&mut self) {
+        self.epoch += 1;
+    }
+
+    pub fn holds_answer_after(&self, version: u64) -> bool {
+        self.answered_version > version
     }
 
     /// A list is the truth, even where its versions are lower, as after a restore.
@@ -106,7 +121,7 @@ impl Store {
         self.epoch += 1;
         self.listed = true;
         let shown = self.listing.take().unwrap_or_default();
-        let gone: Vec<Arc<Object>> = self.all().filter(|object| !shown.contains(&name_of(object))).cloned().collect();
+        let gone: Vec<Rc<Object>> = self.all().filter(|object| !shown.contains(&name_of(object))).cloned().collect();
         gone.into_iter().map(|object| self.remove(object)).collect()
     }
 
@@ -118,7 +133,7 @@ impl Store {
     pub fn watched_deletion(&mut self, object: Object) -> Option<Difference> {
         self.version = self.version.max(object.version);
         let known = self.get(&object.namespace, &object.name)?;
-        (known.uid == object.uid || !self.is_ahead_of(&object)).then(|| self.remove(Arc::new(self.slimmed(object))))
+        (known.uid == object.uid || !self.is_ahead_of(&object)).then(|| self.remove(Rc::new(self.slimmed(object))))
     }
 
     /// Takes in the answer to a request that was sent in `epoch`.
@@ -128,7 +143,11 @@ impl Store {
         }
         self.trust(&object.namespace, &object.name);
         // At or below the watch's version, the watch has shown it already, and perhaps its deletion too.
-        (object.version > self.version && !self.is_ahead_of(&object)).then(|| self.put(object))
+        if object.version <= self.version || self.is_ahead_of(&object) {
+            return None;
+        }
+        self.answered_version = self.answered_version.max(object.version);
+        Some(self.put(object))
     }
 
     /// Takes in a "not found". Only the watch removes objects, so a doubt stays until it has.
@@ -146,12 +165,12 @@ impl Store {
     }
 
     fn put(&mut self, object: Object) -> Difference {
-        let new = Arc::new(self.slimmed(object));
+        let new = Rc::new(self.slimmed(object).packed());
         let old = self.namespaces.entry(new.namespace.clone()).or_default().insert(new.name.clone(), new.clone());
         Difference { object: new.clone(), old, new: Some(new) }
     }
 
-    fn remove(&mut self, last: Arc<Object>) -> Difference {
+    fn remove(&mut self, last: Rc<Object>) -> Difference {
         let old = self.get(&last.namespace, &last.name);
         if let Some(objects) = self.namespaces.get_mut(&last.namespace) {
             objects.remove(&last.name);

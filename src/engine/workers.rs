@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 /// Room for a few slow requests in a row.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -38,7 +39,7 @@ pub async fn work<F>(
     stop: &CancellationToken,
     reconcile: impl Fn(Key, Priority, Instant) -> F,
 ) where
-    F: Future<Output = Outcome> + Send + 'static,
+    F: Future<Output = Outcome> + 'static,
 {
     let mut running: JoinSet<(Key, Priority, Outcome)> = JoinSet::new();
     let mut backoffs: HashMap<Key, Backoff> = HashMap::new();
@@ -52,6 +53,7 @@ pub async fn work<F>(
                     Outcome::Waiting => {}
                     Outcome::Failed { at_least, at_most } => {
                         let backoff = backoffs.entry(key.clone()).or_insert_with(|| Backoff::starting_at(FIRST_RETRY));
+                        backoff.skip_to(at_least);
                         let lower = if priority == Priority::Urgent { Priority::Fresh } else { Priority::Background };
                         queue.add_at(key.clone(), Instant::now() + backoff.next(at_most).max(at_least), lower);
                     }
@@ -60,10 +62,9 @@ pub async fn work<F>(
             }
             Run { key, priority, since } = queue.next(), if running.len() < workers => {
                 let run = Box::pin(reconcile(key.clone(), priority, since));
-                running.spawn(async move {
-                    let outcome = guarded(&key, run).await;
-                    (key, priority, outcome)
-                });
+                // At the highest level, so that no line that is logged at all lacks its object.
+                let span = tracing::error_span!("run", object = %key);
+                running.spawn_local(async move { (key, priority, guarded(run).await) }.instrument(span));
             }
         }
     }
@@ -73,13 +74,13 @@ pub async fn work<F>(
     }
 }
 
-async fn guarded(key: &Key, run: impl Future<Output = Outcome>) -> Outcome {
+async fn guarded(run: impl Future<Output = Outcome>) -> Outcome {
     let fault = match timeout(DEADLINE, AssertUnwindSafe(run).catch_unwind()).await {
         Ok(Ok(outcome)) => return outcome,
         Ok(Err(_)) => "panicked",
         Err(_) => "missed its deadline",
     };
-    tracing::error!(object = %key, "a worker {fault}; it will be tried again");
+    tracing::error!("a worker {fault}; it will be tried again");
     Outcome::Failed { at_least: Duration::ZERO, at_most: BROKEN_RETRY }
 }
 
@@ -89,11 +90,11 @@ mod tests {
     use crate::api::Kind;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test(flavor = "local", start_paused = true)]
     async fn a_key_outlives_panics_hangs_and_any_number_of_failures() {
         let (queue, stop, runs) = (Queue::new(1), CancellationToken::new(), AtomicUsize::new(0));
         queue.open();
-        queue.add(Key::new(Kind::POD, "a", "b"), Priority::Fresh);
+        queue.add(Key::down(Kind::POD, "a", "b"), Priority::Fresh);
         let worked = work(&queue, 1, &stop, |_, _, _| {
             let (run, stop) = (runs.fetch_add(1, Ordering::Relaxed), stop.clone());
             async move {

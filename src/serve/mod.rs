@@ -1,5 +1,18 @@
 //! What the syncer serves to others.
 
+mod admission;
+mod allowance;
 pub mod dns;
-pub mod kubelet;
+mod https;
+mod kubelet;
 pub mod monitor;
+mod places;
+mod resource_metrics;
+mod routes;
+mod stats;
+mod view;
+
+pub use https::Error;
+pub use routes::{Options, bind, check};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use {kubelet::fuzz::fuzz as fuzz_route, stats::fuzz::fuzz as fuzz_metrics};

@@ -3,7 +3,7 @@
 use super::json::{at, hash, object, take, text};
 use super::marks::TENANT;
 use super::names::{TenantName, in_tenant_terms, with_own_uid};
-use crate::api::{Kind, Object};
+use crate::api::{Kind, MOST_LEVELS, Object};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -39,7 +39,10 @@ reasons! {
     AddressChanged,
     ClaimKept,
     ClaimLost,
+    DataKept,
+    DataLost,
     NoEffect,
+    NameTaken,
 }
 
 /// Why an object has no current copy.
@@ -58,9 +61,8 @@ impl Reason {
     pub fn standing(self) -> Option<Standing> {
         match self {
             Self::WaitingForToken | Self::WaitingForDependency | Self::TokenRequestFailed => Some(Standing::Waiting),
-            Self::CopyRefused | Self::CopyBlocked | Self::PolicyRefused | Self::ClaimKept | Self::ClaimLost => {
-                Some(Standing::Refused)
-            }
+            Self::CopyRefused | Self::CopyBlocked | Self::PolicyRefused => Some(Standing::Refused),
+            Self::ClaimKept | Self::ClaimLost | Self::DataKept | Self::DataLost => Some(Standing::Refused),
             _ => None,
         }
     }
@@ -68,6 +70,16 @@ impl Reason {
     pub fn is_warning(self) -> bool {
         !matches!(self, Self::WaitingForToken | Self::WaitingForDependency)
     }
+}
+
+/// What the tenant is told of an object that cannot be read.
+pub fn too_deep() -> String {
+    format!("The object or its copy is nested more than {MOST_LEVELS} levels deep, which is the syncer's limit")
+}
+
+/// As much of a message as an Event takes.
+pub fn shortened(message: &str) -> &str {
+    &message[..message.floor_char_boundary(LONGEST_MESSAGE)]
 }
 
 /// An Event about `subject`. Its name follows from its content, so that saying it again writes nothing.
@@ -79,7 +91,7 @@ pub fn report(
     message: &str,
     now: Timestamp,
 ) -> Value {
-    let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+    let message = shortened(message);
     let name = format!("syncer.{}", hash(format!("{} {reason:?} {message}", subject.uid).as_bytes(), 12));
     let now = format!("{now:.0}");
     json!({

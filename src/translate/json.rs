@@ -105,24 +105,26 @@ pub fn is_blank(value: &Value) -> bool {
     }
 }
 
-/// Whether `live` has all that `wish` has. It may have more fields, such as defaults, but not more elements.
-pub fn satisfies(live: &Value, wish: &Value) -> bool {
-    match (live, wish) {
-        (Value::Object(_), Value::Object(wish)) => wish.iter().all(|(name, wish)| satisfies(&live[name], wish)),
-        (Value::Array(live), Value::Array(wish)) => {
-            live.len() == wish.len() && live.iter().zip(wish).all(|(live, wish)| satisfies(live, wish))
+/// Whether `live` has all that `desired` has. It may have more fields, such as defaults, but not more elements.
+pub fn satisfies(live: &Value, desired: &Value) -> bool {
+    match (live, desired) {
+        (Value::Object(_), Value::Object(desired)) => {
+            desired.iter().all(|(name, desired)| satisfies(&live[name], desired))
         }
-        _ => live == wish || live.is_null() && is_blank(wish),
+        (Value::Array(live), Value::Array(desired)) => {
+            live.len() == desired.len() && live.iter().zip(desired).all(|(live, desired)| satisfies(live, desired))
+        }
+        _ => live == desired || live.is_null() && is_blank(desired),
     }
 }
 
-/// Writes `wish` over `live`, and keeps the fields that only `live` has.
-pub fn overlay(live: &mut Value, wish: &Value) {
-    match (live, wish) {
-        (Value::Object(live), Value::Object(wish)) => {
-            wish.iter().for_each(|(name, wish)| overlay(live.entry(name).or_insert(Value::Null), wish));
+/// Writes `desired` over `live`, and keeps the fields that only `live` has.
+pub fn overlay(live: &mut Value, desired: &Value) {
+    match (live, desired) {
+        (Value::Object(live), Value::Object(desired)) => {
+            desired.iter().for_each(|(name, desired)| overlay(live.entry(name).or_insert(Value::Null), desired));
         }
-        (live, wish) => *live = wish.clone(),
+        (live, desired) => *live = desired.clone(),
     }
 }
 
@@ -141,12 +143,22 @@ pub fn dropped(sent: &Value, stored: &Value) -> BTreeSet<String> {
         }
         let same_length = items(sent).len() == items(stored).len();
         for (index, sent) in items(sent).iter().enumerate() {
-            // Admission may have added elements, and then only a name tells which is which.
-            let by_place = items(stored).get(index).filter(|stored| same_length && stored["name"] == sent["name"]);
-            let counterpart = by_place.or_else(|| find(stored, "name", sent.get("name")?));
+            // Admission may have added or moved elements, and names repeat, as those of volume mounts do.
+            // A server that does not know a field has it in none, so the element that lacks least counts.
+            let is_namesake =
+                |stored: &&Value| stored["name"] == sent["name"] && (same_length || sent["name"].is_string());
+            let mut least: Option<BTreeSet<String>> = None;
             path.push("*".into());
-            counterpart.into_iter().for_each(|stored| walk(sent, stored, path, found));
+            for stored in items(stored).get(index).into_iter().chain(items(stored)).filter(is_namesake) {
+                let mut lacks = BTreeSet::new();
+                walk(sent, stored, path, &mut lacks);
+                least = least.filter(|least| least.len() <= lacks.len()).or(Some(lacks));
+                if least.as_ref().is_some_and(BTreeSet::is_empty) {
+                    break;
+                }
+            }
             path.pop();
+            found.extend(least.into_iter().flatten());
         }
     }
     let mut found = BTreeSet::new();
@@ -174,12 +186,12 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn defaults_satisfy_a_wish_and_edits_do_not() {
-        let wish = json!({"ports": [{"port": 80}], "off": false});
-        assert!(satisfies(&json!({"ports": [{"port": 80, "protocol": "TCP"}]}), &wish));
-        assert!(!satisfies(&json!({"ports": [{"port": 81}]}), &wish));
-        assert!(!satisfies(&json!({"ports": [{"port": 80}, {"port": 81}]}), &wish));
-        assert!(!satisfies(&json!({"ports": [{"port": 80}], "off": true}), &wish));
+    fn defaults_satisfy_what_is_desired_and_edits_do_not() {
+        let desired = json!({"ports": [{"port": 80}], "off": false});
+        assert!(satisfies(&json!({"ports": [{"port": 80, "protocol": "TCP"}]}), &desired));
+        assert!(!satisfies(&json!({"ports": [{"port": 81}]}), &desired));
+        assert!(!satisfies(&json!({"ports": [{"port": 80}, {"port": 81}]}), &desired));
+        assert!(!satisfies(&json!({"ports": [{"port": 80}], "off": true}), &desired));
     }
 
     #[test]
@@ -188,6 +200,17 @@ mod tests {
             json!({"containers": [{"name": "app", "new": 1, "kept": 1, "off": false, "none": []}], "top": {"a": 1}});
         let stored = json!({"containers": [{"name": "sidecar"}, {"name": "app", "kept": 2}]});
         assert_eq!(Vec::from_iter(dropped(&sent, &stored)), ["containers/*/new", "containers/*/off", "top"]);
+    }
+
+    #[test]
+    fn an_element_that_has_moved_or_shares_its_name_has_lost_nothing() {
+        let (whole, part) = (json!({"name": "v", "mountPath": "/a"}), json!({"name": "v", "subPath": "b"}));
+        let (timed, valued) = (json!({"key": "a", "tolerationSeconds": 5}), json!({"key": "b", "value": "c"}));
+        let sent = json!({"mounts": [whole, part], "tolerations": [timed, valued]});
+        let stored = json!({"mounts": [{"name": "injected"}, whole, part], "tolerations": [valued, timed]});
+        assert_eq!(dropped(&sent, &stored), BTreeSet::new());
+        let older = json!({"mounts": [whole, {"name": "v"}], "tolerations": [timed, {"key": "b"}]});
+        assert_eq!(Vec::from_iter(dropped(&sent, &older)), ["mounts/*/subPath", "tolerations/*/value"]);
     }
 
     #[test]

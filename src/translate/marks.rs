@@ -1,7 +1,6 @@
 //! The labels and annotations that only the syncer writes. They are part of the stored format.
 
-use super::Rules;
-use super::json::{at, fields, text};
+use super::json::{at, fields, hash, text};
 use super::names::{TenantName, copy_name};
 use crate::api::{Kind, Object};
 use serde::Deserialize;
@@ -21,6 +20,17 @@ pub const IDENTITY: &str = "syncer.internal/identity";
 pub const READY: &str = "syncer.internal/ready";
 /// On a super namespace: the kinds of `--sync`, so that `adopt` and `cleanup` miss no copy.
 pub const EXTRA_KINDS: &str = "syncer.internal/extra-kinds";
+
+/// On a claim's copy: the name of its stand-in, unless that follows from the claim's UID.
+pub const VOLUME: &str = "syncer.internal/volume";
+
+/// On the tenant's Service: the ClusterIP that works, where it is not the Service's own.
+pub const CLUSTER_IP: &str = "syncer.internal/cluster-ip";
+
+/// On what has come up into the tenant: its own `NAMESPACE/NAME`, so that a duplicate of it is the tenant's own.
+pub const CAME_UP: &str = "syncer.internal/came-up";
+/// On what `--share` has put into the tenant: the source's `NAMESPACE/NAME`.
+pub const SHARED_FROM: &str = "syncer.internal/shared-from";
 
 /// kubectl's record of a whole manifest, which for a Secret includes its data.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -56,6 +66,12 @@ pub struct Origin {
     pub ready: String,
     #[serde(rename = "syncer.internal/extra-kinds")]
     pub extra_kinds: String,
+    #[serde(rename = "syncer.internal/came-up")]
+    came_up: String,
+    #[serde(rename = "syncer.internal/shared-from")]
+    pub shared_from: String,
+    #[serde(rename = "syncer.internal/volume")]
+    pub volume: String,
 }
 
 impl Marks {
@@ -65,6 +81,11 @@ impl Marks {
 
     pub fn of_value(object: &Value) -> Self {
         Self::deserialize(&object["metadata"]).unwrap_or_default()
+    }
+
+    /// The name in the label, whichever tenant's it is.
+    pub fn tenant(&self) -> Option<TenantName> {
+        self.labels.tenant.parse().ok()
     }
 
     pub fn belong_to(&self, tenant: &TenantName) -> bool {
@@ -88,9 +109,49 @@ pub fn origin(tenant: &TenantName, kind: Kind, object: &Object) -> Option<Origin
     Marks::of(object).origin(tenant, kind, &object.name)
 }
 
+/// Whether an object in the tenant says that it has come up. The tenant can forge that, and gains nothing by it.
+pub fn has_come_up(object: &Object) -> bool {
+    Marks::of(object).annotations.came_up.split_once('/') == Some((&object.namespace, &object.name))
+}
+
+/// Where everything that comes up starts: no more than a name and our label.
+pub fn blank(tenant: &TenantName, kind: Kind, namespace: &str, name: &str) -> Value {
+    let mut metadata = json!({"name": name, "labels": {TENANT: tenant.as_str()}});
+    super::json::put(&mut metadata, "namespace", Some(namespace).filter(|it| !it.is_empty()).into());
+    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata})
+}
+
+/// What comes up of `source` into this namespace of the tenant's: its labels, annotations and body.
+pub fn draft_up(tenant: &TenantName, kind: Kind, namespace: &str, source: &Value) -> Value {
+    let name = text(&source["metadata"]["name"]);
+    let mut draft = blank(tenant, kind, namespace, name);
+    let mut annotations = unmarked(&source["metadata"]["annotations"]);
+    annotations.remove(LAST_APPLIED);
+    annotations.insert(CAME_UP.into(), format!("{namespace}/{name}").into());
+    *at(&mut draft, "metadata/annotations") = annotations.into();
+    super::json::object(at(&mut draft, "metadata/labels")).extend(unmarked(&source["metadata"]["labels"]));
+    super::json::object(&mut draft).extend(body(source).map(|(name, value)| (name.clone(), value.clone())));
+    draft
+}
+
+/// Whether a super namespace may hold copies. Only then does the syncer have rights in it.
+pub fn is_in_use(super_namespace: &Object) -> bool {
+    !super_namespace.deleting && !Marks::of(super_namespace).annotations.ready.is_empty()
+}
+
 /// The label selector for all that the syncer has written for this tenant.
 pub fn selector(tenant: &TenantName) -> String {
     format!("{TENANT}={tenant}")
+}
+
+/// The label selector for all that syncers have written under any other name.
+pub fn others_selector(tenant: &TenantName) -> String {
+    format!("{TENANT},{TENANT}!={tenant}")
+}
+
+/// The key under which a tenant namespace's label goes down. Under its own it could lift pod security.
+pub fn label_key(key: &str) -> String {
+    format!("{PREFIX}label-{}", hash(key.as_bytes(), 12))
 }
 
 /// Labels or annotations without those under the syncer's prefix.
@@ -107,20 +168,20 @@ pub fn mark(copy: &mut Value, tenant: &TenantName, kind: Kind, original: &Value)
 }
 
 /// Where every copy starts: the original without its status, and of its metadata only labels and annotations.
-pub fn draft(rules: &Rules, kind: Kind, original: &Value) -> Value {
+pub fn draft(tenant: &TenantName, kind: Kind, original: &Value) -> Value {
     let metadata = &original["metadata"];
     let mut copy = json!({
         "apiVersion": kind.api_version(),
         "kind": kind.name(),
         "metadata": {
             "name": copy_name(kind, text(&metadata["name"])),
-            "namespace": rules.tenant.namespace(text(&metadata["namespace"])),
+            "namespace": tenant.namespace(text(&metadata["namespace"])),
             "labels": unmarked(&metadata["labels"]),
             "annotations": unmarked(&metadata["annotations"]),
         },
     });
     super::json::object(&mut copy).extend(body(original).map(|(name, value)| (name.clone(), value.clone())));
-    mark(&mut copy, &rules.tenant, kind, original);
+    mark(&mut copy, tenant, kind, original);
     copy
 }
 
@@ -156,13 +217,12 @@ mod tests {
                 },
             },
         });
-        assert_eq!(draft(&Rules::example(), Kind::SERVICE, &original()), expected);
+        assert_eq!(draft(&"acme".parse().unwrap(), Kind::SERVICE, &original()), expected);
     }
 
     #[test]
     fn inherited_marks_make_no_copy() {
-        let rules = Rules::example();
-        let copy = draft(&rules, Kind::SERVICE, &original());
+        let copy = draft(&"acme".parse().unwrap(), Kind::SERVICE, &original());
         let uid = |tenant: &str, kind, name| {
             Marks::of_value(&copy).origin(&tenant.parse().unwrap(), kind, name).map(|o| o.uid)
         };

@@ -70,7 +70,9 @@ impl TenantName {
 /// The name of an object's copy: its own, unless the super cluster or the syncer uses that.
 pub fn copy_name(kind: Kind, name: &str) -> Cow<'_, str> {
     let reserved = kind == Kind::CONFIG_MAP && PUBLISHED.contains(&name)
-        || (kind == Kind::CONFIG_MAP || kind == Kind::SECRET) && name.starts_with(OWN_PREFIX);
+        || (kind == Kind::CONFIG_MAP || kind == Kind::SECRET) && name.starts_with(OWN_PREFIX)
+        // The operator's may have any name.
+        || kind == Kind::NETWORK_POLICY;
     match reserved {
         false => name.into(),
         true if MOVED_PREFIX.len() + name.len() <= 253 => format!("{MOVED_PREFIX}{name}").into(),

@@ -1,10 +1,13 @@
 //! What the operator allows a tenant. The default allows nothing beyond a plain workload's needs.
 
-use super::json::{at, object};
+pub mod limits;
+
+use super::json::{at, object, text};
 use super::marks::PREFIX;
+use crate::api::Kind;
 use ipnet::IpNet;
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// A level of the Pod Security Standards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -30,20 +33,58 @@ impl PodSecurity {
 pub struct Policy {
     pub pod_security: PodSecurity,
     pub priority_class: Option<String>,
+    pub priority_classes: Vec<String>,
+    /// The super cluster's RuntimeClass for each handler that the tenant's may name.
+    pub runtime_handlers: BTreeMap<String, String>,
+    /// The RuntimeClass of every copy.
+    pub runtime_class: Option<String>,
+    pub runtime_classes: Confinement,
+    pub storage_classes: Confinement,
+    pub schedulers: Confinement,
+    pub balancer_classes: Vec<String>,
     pub tolerations: Vec<String>,
     pub volumes: Vec<String>,
     pub endpoint_cidrs: Vec<IpNet>,
     pub annotations: Vec<String>,
     pub node_selector: BTreeMap<String, String>,
     pub ingress_domains: Vec<String>,
+    /// The labels that an object needs to get a mirror, for each kind of `--mirror` that names some.
+    pub mirror_labels: HashMap<Kind, Vec<(String, String)>>,
 }
 
+/// Why the operator's policy allows no copy, as a sentence for the tenant.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+/// The names that a tenant may ask for. Unless the operator has listed any, that is all.
+#[derive(Clone, Debug, Default)]
+pub struct Confinement(pub Vec<String>);
+
+impl Confinement {
+    pub fn allows(&self, name: &str) -> bool {
+        self.0.is_empty() || is_listed(&self.0, name)
+    }
+
+    /// Refuses a `what` of this name in words that say which there are.
+    pub fn admit(&self, what: &str, name: &str, flag: &str) -> Result<(), Refusal> {
+        let refusal = || Refusal(format!("The {what} {name} is not allowed: use {} ({flag})", self.0.join(" or ")));
+        self.allows(name).then_some(()).ok_or_else(refusal)
+    }
+}
+
+const SAFE_TOLERATIONS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 /// Annotations that tools add unasked. Nobody needs to hear that they stay behind.
 const BOOKKEEPING: [&str; 4] = ["kubectl.kubernetes.io/", "meta.helm.sh/", "helm.sh/", "kubernetes.io/change-cause"];
 
 /// Whether `key` is in the list, where a final `*` stands for any ending.
 pub fn is_listed(list: &[String], key: &str) -> bool {
     list.iter().any(|entry| entry.strip_suffix('*').map_or(entry == key, |prefix| key.starts_with(prefix)))
+}
+
+/// Whether a host name, which may be a wildcard, is `domain` or in it.
+pub fn is_under(host: &str, domain: &str) -> bool {
+    host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 impl Policy {
@@ -59,10 +100,22 @@ impl Policy {
         });
         (!removed.is_empty()).then(|| {
             format!(
-                "The annotation {} has no effect: the operator has not allowed it (--allow-annotation)",
+                "The annotation {} stays in this cluster, and the super cluster's controllers do not see it: the operator has not allowed it there (--allow-annotation)",
                 removed.join(", ")
             )
         })
+    }
+
+    /// Whether the tenant may see this cluster-scoped object of the super cluster's.
+    pub fn shows(&self, kind: Kind, object: &Value) -> bool {
+        let (metadata, mut labels) = (&object["metadata"], self.mirror_labels.get(&kind).into_iter().flatten());
+        labels.all(|(key, value)| metadata["labels"][key] == **value)
+            && (kind != Kind::STORAGE_CLASS || self.storage_classes.allows(text(&metadata["name"])))
+    }
+
+    /// Whether a copy keeps its toleration of taints with this key.
+    pub fn lets_tolerate(&self, key: &str) -> bool {
+        SAFE_TOLERATIONS.contains(&key) || is_listed(&self.tolerations, key)
     }
 
     /// Whether the tenant's pods may run on a node with these labels.
@@ -83,6 +136,6 @@ mod tests {
         let mut copy = json!({"metadata": {"annotations": annotations}});
         let note = policy.screen_annotations(&mut copy, |_| true).unwrap();
         assert_eq!(copy["metadata"]["annotations"], json!({"lb.example/a": "", "exact": ""}));
-        assert!(note.contains("annotation exactly has"), "{note}");
+        assert!(note.contains("annotation exactly stays in this cluster"), "{note}");
     }
 }

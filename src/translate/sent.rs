@@ -5,7 +5,10 @@ use super::json::{self, at, fields, fingerprint, object, text};
 use super::marks::{self, PREFIX, SENT};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// On record for a part while it is being changed, when the copy may have the old one or the new.
+pub const UNSETTLED: &str = "?";
 
 /// The value of the annotation [`SENT`].
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -23,6 +26,26 @@ pub struct Sent {
 impl Sent {
     pub fn of(copy: &Value) -> Self {
         serde_json::from_str(text(&copy["metadata"]["annotations"][SENT])).unwrap_or_default()
+    }
+
+    /// The record of a copy that has only some of the update to `next`: the parts at the `applied` JSON pointers.
+    pub fn on_the_way_to(mut self, next: Self, applied: &BTreeSet<String>) -> Self {
+        for (keys, more) in [(&mut self.labels, next.labels), (&mut self.annotations, next.annotations)] {
+            *keys = BTreeSet::from_iter(keys.drain(..).chain(more)).into_iter().collect();
+        }
+        for part in BTreeSet::from_iter(self.parts.keys().chain(next.parts.keys()).cloned()) {
+            let fingerprint = match next.parts.get(&part) {
+                target if applied.contains(&part) => target.cloned(),
+                target if part.starts_with('/') || target == self.parts.get(&part) => continue,
+                // A pod's parts have names, not pointers.
+                _ => Some(UNSETTLED.into()),
+            };
+            match fingerprint {
+                Some(fingerprint) => self.parts.insert(part, fingerprint),
+                None => self.parts.remove(&part),
+            };
+        }
+        self
     }
 
     pub fn record(&self, copy: &mut Value) {
@@ -60,15 +83,20 @@ pub fn seal_all(copy: &mut Value) {
     seal_parts(copy, pointers);
 }
 
-/// `live` with the labels and annotations of `wish`, less those that were sent before and are no longer wished.
-pub fn merge_metadata(live: &Value, wish: &Value) -> Value {
+/// Whether `copy` lacks something of `desired`. By the record, since webhooks may have changed the copy itself.
+pub fn is_outdated(copy: &Value, desired: &Value) -> bool {
+    Sent::of(desired).parts != Sent::of(copy).parts || merge_metadata(copy, desired) != *copy
+}
+
+/// `live` with the labels and annotations of `desired`, less those that were sent before and are no longer desired.
+pub fn merge_metadata(live: &Value, desired: &Value) -> Value {
     let (mut next, sent) = (live.clone(), Sent::of(live));
     for (map, sent) in [("labels", sent.labels), ("annotations", sent.annotations)] {
         let metadata = at(&mut next, "metadata");
         let mut merged = json::take(metadata, map);
         let entries = object(&mut merged);
         entries.retain(|key, _| !key.starts_with(PREFIX) && sent.binary_search(key).is_err());
-        entries.extend(fields(&wish["metadata"][map]).map(|(key, value)| (key.clone(), value.clone())));
+        entries.extend(fields(&desired["metadata"][map]).map(|(key, value)| (key.clone(), value.clone())));
         if !entries.is_empty() {
             json::put(metadata, map, merged);
         }
@@ -77,16 +105,16 @@ pub fn merge_metadata(live: &Value, wish: &Value) -> Value {
 }
 
 /// `live` with each part that the tenant has changed or removed, and each that somebody else has spoilt.
-pub fn merge(live: &Value, wish: &Value) -> Value {
-    let mut next = merge_metadata(live, wish);
-    let (before, now) = (Sent::of(live).parts, Sent::of(wish).parts);
+pub fn merge(live: &Value, desired: &Value) -> Value {
+    let mut next = merge_metadata(live, desired);
+    let (before, now) = (Sent::of(live).parts, Sent::of(desired).parts);
     for pointer in before.keys().filter(|pointer| !now.contains_key(*pointer)) {
         put_part(&mut next, pointer, Value::Null);
     }
     for (pointer, fingerprint) in &now {
-        let [wished, actual] = [wish, live].map(|object| object.pointer(pointer).unwrap_or(&Value::Null));
-        if before.get(pointer) != Some(fingerprint) || !json::satisfies(actual, wished) {
-            put_part(&mut next, pointer, wished.clone());
+        let [target, actual] = [desired, live].map(|object| object.pointer(pointer).unwrap_or(&Value::Null));
+        if before.get(pointer) != Some(fingerprint) || !json::satisfies(actual, target) {
+            put_part(&mut next, pointer, target.clone());
         }
     }
     next
@@ -101,11 +129,11 @@ fn put_part(object: &mut Value, pointer: &str, part: Value) {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
     use serde_json::json;
 
-    fn sealed(labels: Value, spec: Value) -> Value {
+    pub fn sealed(labels: Value, spec: Value) -> Value {
         let mut copy = json!({"metadata": {"labels": labels}, "spec": spec});
         seal_all(&mut copy);
         copy
@@ -116,22 +144,22 @@ mod tests {
         let mut live = sealed(json!({"old": "1", "both": "1"}), json!({"a/b": 1, "list": [{"x": 1, "y": 1}]}));
         live["metadata"]["labels"]["theirs"] = "1".into();
         live["spec"]["default"] = 1.into();
-        let wish = sealed(json!({"both": "2"}), json!({"list": [{"x": 1}]}));
-        let next = merge(&live, &wish);
+        let desired = sealed(json!({"both": "2"}), json!({"list": [{"x": 1}]}));
+        let next = merge(&live, &desired);
         assert_eq!(next["metadata"]["labels"], json!({"both": "2", "theirs": "1"}));
         assert_eq!(next["spec"], json!({"list": [{"x": 1}], "default": 1}));
-        assert_eq!(merge(&next, &wish), next);
+        assert_eq!(merge(&next, &desired), next);
     }
 
     #[test]
     fn defaults_stay_and_edits_are_undone() {
-        let wish = sealed(json!({"a": "1"}), json!({"ports": [{"port": 80}]}));
-        let mut live = wish.clone();
+        let desired = sealed(json!({"a": "1"}), json!({"ports": [{"port": 80}]}));
+        let mut live = desired.clone();
         live["spec"]["ports"][0]["protocol"] = "TCP".into();
-        assert_eq!(merge(&live, &wish), live);
+        assert_eq!(merge(&live, &desired), live);
         live["spec"]["ports"][0]["port"] = 81.into();
         live["metadata"]["labels"]["a"] = "2".into();
-        assert_eq!(merge(&live, &wish), wish);
+        assert_eq!(merge(&live, &desired), desired);
     }
 
     #[test]

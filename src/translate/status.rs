@@ -1,6 +1,7 @@
 //! The status of a copy whose kind the syncer knows nothing about.
 
-use super::json::{each_mut, find, put, take};
+use super::json::{each_mut, find, put, take, text};
+use crate::api::Object;
 use serde_json::Value;
 
 /// The original with its copy's status.
@@ -34,6 +35,21 @@ pub fn renumber(status: &mut Value, original: &Value, copy: &Value, current: boo
             find(&original["status"]["conditions"], "type", &condition["type"]).unwrap_or(&Value::Null),
         );
     });
+}
+
+/// Whether a pod is in a phase that it never leaves.
+pub fn is_finished(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+/// As [`is_finished`]. A pod that cannot be read has not finished.
+pub fn has_finished(pod: &Object) -> bool {
+    pod.value().is_ok_and(|pod| is_finished(&pod))
+}
+
+/// Whether the pod's record shows that a node has taken it. `nodeName` does not: it can be preset.
+pub fn has_started(pod: &Value) -> bool {
+    !pod["status"]["startTime"].is_null() || !matches!(text(&pod["status"]["phase"]), "Pending" | "")
 }
 
 #[cfg(test)]

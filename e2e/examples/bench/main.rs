@@ -1,21 +1,27 @@
-//! The benchmark behind `hack/bench`. `docs/performance.md` explains each figure.
+//! The benchmark behind `hack/bench`. `docs/operator/performance.md` explains each figure.
 
 mod bulk;
+mod crowds;
+mod dns;
+mod features;
 mod fleet;
+mod growth;
 mod limit;
+mod limits;
 mod process;
 mod stage;
 mod yardstick;
 
 use clap::{Parser, ValueEnum};
 use serde_json::{Map, Value};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Scenario {
-    /// Latency, a burst and a restart, beside direct writes
+    /// Latency, a burst and a restart, beside direct writes and beside the bare requests that any syncer needs
     Yardstick,
-    /// The same latency and burst with no syncer: only the requests that one needs
-    Limit,
+    /// Latency and idle memory with the optional features on
+    Features,
     /// Ten times the burst
     Scale,
     /// 500 namespaces
@@ -26,7 +32,15 @@ enum Scenario {
     Fairness,
     /// A converged syncer
     Idle,
-    /// 20 syncers, and a restart of the super cluster's API server
+    /// Queries beside CoreDNS, and in a large headless Service
+    Dns,
+    /// A pod beside 1,000 Services, and many unreferenced copies
+    Growth,
+    /// A pod beside namespaces whose webhook hangs, and a caller beside idle ones
+    Crowds,
+    /// Input at and past each limit, under a memory cap
+    Limits,
+    /// Many tenants with two replicas each, and restarts of the super cluster's API servers
     Fleet,
 }
 
@@ -37,26 +51,33 @@ struct Arguments {
     /// The size of the burst
     #[arg(long, default_value_t = 2000)]
     pods: usize,
+    /// The size of the fleet
+    #[arg(long, default_value_t = 100)]
+    tenants: usize,
     /// What to measure [default: everything]
     scenarios: Vec<Scenario>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Arguments { pods, scenarios } = Arguments::parse();
+    let Arguments { pods, tenants, scenarios } = Arguments::parse();
     for scenario in if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios } {
         let name = format!("{scenario:?}").to_lowercase();
         eprintln!("measuring: {name}");
         let stage = stage::Stage::start().await;
         let figures = match scenario {
             Scenario::Yardstick => yardstick::measure(&stage, pods).await,
-            Scenario::Limit => limit::measure(&stage, pods).await,
+            Scenario::Features => features::measure(&stage).await,
             Scenario::Scale => bulk::scale(&stage, pods).await,
             Scenario::Namespaces => bulk::namespaces(&stage).await,
             Scenario::Secrets => bulk::secrets(&stage).await,
             Scenario::Fairness => bulk::fairness(&stage).await,
             Scenario::Idle => fleet::idle(&stage).await,
-            Scenario::Fleet => fleet::restart(&stage).await,
+            Scenario::Dns => dns::measure(&stage).await,
+            Scenario::Growth => growth::measure(&stage).await,
+            Scenario::Crowds => crowds::measure(&stage).await,
+            Scenario::Limits => limits::measure(&stage).await,
+            Scenario::Fleet => fleet::measure(&stage, tenants).await,
         };
         println!("{}", Value::from(Map::from_iter([(name, figures)])));
     }
@@ -65,4 +86,14 @@ async fn main() {
 /// With two decimals.
 fn rounded(figure: f64) -> f64 {
     (figure * 100.0).round() / 100.0
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    rounded(time.as_secs_f64() * 1000.0)
+}
+
+/// The 50th and the 95th, in milliseconds.
+fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
+    times.sort();
+    [50, 95].map(|percent| milliseconds(times[times.len() * percent / 100]))
 }

@@ -21,7 +21,11 @@ pub fn peak_mib(syncer: &Syncer) -> f64 {
 
 /// The time that the syncer's present threads have run.
 pub fn cpu(syncer: &Syncer) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{}/task", syncer.pid())).expect("the syncer runs").flatten();
+    cpu_of(syncer.pid())
+}
+
+pub fn cpu_of(pid: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("the process runs").flatten();
     let times = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
     Duration::from_nanos(times.filter_map(|time| time.split(' ').next()?.parse::<u64>().ok()).sum())
 }

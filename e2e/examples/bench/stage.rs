@@ -119,9 +119,19 @@ impl Stage {
 
     /// From the create call until the super cluster's watch shows the pod.
     pub async fn one_pod(&self, namespace: &Client, pod: &str) -> Duration {
+        self.one_pod_like(namespace, reader(pod, "app", false)).await
+    }
+
+    pub async fn one_pod_like(&self, namespace: &Client, pod: Value) -> Duration {
         let start = Instant::now();
-        namespace.create(POD, reader(pod, "app", false)).await;
-        self.arrival(pod).await.at - start
+        self.arrival(name(&namespace.create(POD, pod).await)).await.at - start
+    }
+
+    /// From binding a pod's copy and marking it running, until the tenant's watch shows that.
+    pub async fn way_up(&self, pod: &str) -> Duration {
+        let start = Instant::now();
+        self.run_copy(pod).await;
+        self.until(|seen| seen.running.get(pod).copied()).await - start
     }
 
     /// Binds a pod's copy and marks it running.

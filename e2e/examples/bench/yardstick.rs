@@ -1,12 +1,13 @@
-//! The headline figures, each beside the same work written straight to the super cluster.
+//! The headline figures, each beside the same work written straight to the super cluster, or by a bare script.
 
+use crate::limit::Script;
 use crate::stage::{Stage, in_parallel, namespace, random_secret, reader};
-use crate::{process, rounded};
+use crate::{percentiles, process, rounded};
 use e2e::prelude::*;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::time::sleep;
 
-pub const SAMPLES: usize = 200;
+const SAMPLES: usize = 200;
 /// Between single samples, so that each finds the servers at rest.
 pub const PAUSE: Duration = Duration::from_millis(50);
 /// For what trails a phase to be counted with it.
@@ -16,14 +17,17 @@ const RESTART_WINDOW: Duration = Duration::from_secs(20);
 pub async fn measure(stage: &Stage, pods: usize) -> Value {
     let rig = &stage.rig;
     let (direct, synced) = (namespace(&rig.super_, "direct").await, namespace(&rig.tenant, "synced").await);
-    let mut syncer = stage.syncer().await;
+    let (script, mut syncer) = (Script::start(stage).await, stage.syncer().await);
     stage.one_pod(&synced, "first").await;
     sleep(SETTLE).await;
     let idle_mib = process::resident_mib(&syncer);
-    let [direct_ms, down_ms, up_ms] = latencies(stage, &direct, &synced).await.map(percentiles);
+    let [direct_ms, limit_ms, limit_with_reads_ms, down_ms, up_ms] =
+        latencies(stage, &script, &direct, &synced).await.map(percentiles);
     let overtaken = overtaken(stage, &synced, false).await + overtaken(stage, &synced, true).await;
 
     let direct_burst = stage.burst(&rig.super_, "floor", pods).await.1.as_secs_f64();
+    let limit_burst = script.burst(pods).await.as_secs_f64();
+    drop(script);
     let (audits, cpu) = ([rig.tenant.audit(), rig.super_.audit()], process::cpu(&syncer));
     let (names, burst) = stage.burst(&rig.tenant, "burst", pods).await;
     stage.run_all(&names).await;
@@ -42,38 +46,37 @@ pub async fn measure(stage: &Stage, pods: usize) -> Value {
         audits.iter().flat_map(|audit| audit.writes()).map(|write| write.resource).collect();
 
     json!({
-        "direct_ms": direct_ms, "down_ms": down_ms, "up_ms": up_ms, "overtaken": overtaken,
-        "direct_burst_s": rounded(direct_burst), "burst_s": rounded(burst.as_secs_f64()),
+        "direct_ms": direct_ms, "limit_ms": limit_ms, "limit_with_reads_ms": limit_with_reads_ms,
+        "down_ms": down_ms, "up_ms": up_ms, "overtaken": overtaken,
+        "direct_burst_s": rounded(direct_burst), "limit_burst_s": rounded(limit_burst),
+        "burst_s": rounded(burst.as_secs_f64()),
         "cpu_ms_per_pod": rounded(cpu_ms_per_pod), "requests_per_pod": rounded(requests as f64 / pods as f64),
         "idle_mib": idle_mib, "peak_mib": peak_mib, "restart_s": rounded(restart), "restart_writes": restart_writes,
         "ratios": {
-            "down": rounded(down_ms[0] / direct_ms[0]), "up": rounded(up_ms[1] / direct_ms[1]),
-            "burst": rounded(burst.as_secs_f64() / direct_burst), "cpu": rounded(cpu_ms_per_pod / direct_ms[0]),
-            "restart": rounded(restart / direct_burst),
+            "down_to_limit": rounded(down_ms[0] / limit_ms[0]), "burst_to_limit": rounded(burst.as_secs_f64() / limit_burst),
+            "up_to_direct": rounded(up_ms[0] / direct_ms[0]), "cpu_to_direct": rounded(cpu_ms_per_pod / direct_ms[0]),
         },
     })
 }
 
-/// The 50th and the 95th, in milliseconds.
-pub fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
-    times.sort();
-    [50, 95].map(|percent| rounded(times[times.len() * percent / 100].as_secs_f64() * 1000.0))
-}
-
-/// One pod at a time: written directly, written through the tenant, and its status back.
-async fn latencies(stage: &Stage, direct: &Client, synced: &Client) -> [Vec<Duration>; 3] {
-    let [mut floor, mut down, mut up] = [const { Vec::new() }; 3];
+/// One pod at a time: written directly, by the script without and with reads, through the tenant, and its status back.
+async fn latencies(stage: &Stage, script: &Script<'_>, direct: &Client, synced: &Client) -> [Vec<Duration>; 5] {
+    let [mut floor, mut writes, mut ordered, mut down, mut up] = [const { Vec::new() }; 5];
     for index in 0..SAMPLES {
         let pod = format!("single-{index}");
+        // Each follows a direct write, so that each finds the super cluster in the same state.
+        for (times, reads) in [(&mut writes, false), (&mut ordered, true)] {
+            stage.one_pod(direct, &format!("direct-{reads}-{index}")).await;
+            times.push(script.one_pod(&format!("bare-{reads}-{index}"), reads).await);
+            sleep(PAUSE).await;
+        }
         floor.push(stage.one_pod(direct, &format!("direct-{index}")).await);
         down.push(stage.one_pod(synced, &pod).await);
         sleep(PAUSE).await;
-        let start = Instant::now();
-        stage.run_copy(&pod).await;
-        up.push(stage.until(|seen| seen.running.get(&pod).copied()).await - start);
+        up.push(stage.way_up(&pod).await);
         sleep(PAUSE).await;
     }
-    [floor, down, up]
+    [floor, writes, ordered, down, up]
 }
 
 /// Writes a Secret and at once a pod that reads it. Counts the pods that got there first.

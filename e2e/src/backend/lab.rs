@@ -14,6 +14,7 @@ pub struct Lab {
     script: String,
     tools: PathBuf,
     mode: String,
+    nodes: String,
     host: String,
     tenant_version: String,
     super_version: String,
@@ -29,6 +30,7 @@ impl Lab {
             script: read("LAB_SCRIPT"),
             tools: read("LAB_TOOLS").into(),
             mode: read("LAB_MODE"),
+            nodes: read("LAB_NODES"),
             host: read("LAB_HOST"),
             tenant_version: read("TENANT_VERSION"),
             super_version: read("SUPER_VERSION"),
@@ -78,6 +80,10 @@ impl Backend for Lab {
 
     fn has_kubelet(&self) -> bool {
         self.mode == "node"
+    }
+
+    fn has_two_nodes(&self) -> bool {
+        self.nodes == "2"
     }
 
     fn tenant_version(&self) -> &str {
@@ -159,12 +165,17 @@ impl ControlPlane for Plane {
     fn move_api_server(&self, address: &str) {
         self.lab.call("move", &[&self.name, address]);
     }
+
+    fn twin_address(&self) -> Option<String> {
+        Some(std::fs::read_to_string(self.file("/twin.url")).ok()?.trim().strip_prefix("https://")?.to_owned())
+    }
 }
 
 fn component_name(component: Component) -> &'static str {
     match component {
         Component::Etcd => "etcd",
         Component::ApiServer => "apiserver",
+        Component::Twin => "twin",
         Component::Controllers => "controllers",
         Component::Scheduler => "scheduler",
     }

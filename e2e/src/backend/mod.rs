@@ -38,6 +38,8 @@ pub trait Backend: Send + Sync {
     fn is_lab(&self) -> bool;
     /// Whether the shared super cluster has a real kubelet.
     fn has_kubelet(&self) -> bool;
+    /// Whether it has a second one, and both serve host ports.
+    fn has_two_nodes(&self) -> bool;
     /// The Kubernetes version of the shared tenant.
     fn tenant_version(&self) -> &str;
     /// The Kubernetes version of the shared super cluster and its kubelet.
@@ -48,7 +50,7 @@ pub trait Backend: Send + Sync {
     fn host_address(&self) -> Option<String>;
     /// Like [`Backend::host_address`], but a new one on which every port is free.
     fn new_host_address(&self) -> Option<String>;
-    /// Makes an image of busybox and programs of this machine available to the node.
+    /// Makes an image of busybox and programs of this machine available to every node.
     fn load_image(&self, name: &str, programs: &[&Path]);
     /// A directory for logs and other files, which goes when the clusters do.
     fn directory(&self) -> &Path;
@@ -70,6 +72,10 @@ pub trait ControlPlane: Send + Sync {
     fn start(&self, component: Component);
     /// Starts the API server again, advertising another address of this host.
     fn move_api_server(&self, address: &str);
+    /// The host and port of a [`Component::Twin`] that has been started.
+    fn twin_address(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A process of a control plane.
@@ -79,6 +85,8 @@ pub enum Component {
     Etcd,
     /// `kube-apiserver`.
     ApiServer,
+    /// A second one on the same etcd, which runs once it is asked for.
+    Twin,
     /// `kube-controller-manager`.
     Controllers,
     /// `kube-scheduler`, if it has one.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::history::{History, Id, Side, is_finished};
+use super::node::Kubelets;
 use super::stage::{Failure, SHORT_QUIET, Stage, during, judge};
 use super::tally::Tally;
 use super::tenant::Run;
@@ -89,7 +90,7 @@ async fn life(run: &Run<'_>, finishes: bool) {
     let apply = async |verb, kind: Kind, name| {
         let (uses, variant) = (vec![Use::Volume(SECRET, SECRET_NAME)], finishes && kind == POD && verb == Verb::Put);
         let operation = Operation { verb, kind, namespace: NAMESPACES[0], name, uses, variant };
-        operation.apply(tenant).await.unwrap_or_else(|error| panic!("{error}"));
+        operation.apply(&run.recorder, Kubelets::Played).await.unwrap_or_else(|error| panic!("{error}"));
     };
     apply(Verb::Put, SECRET, SECRET_NAME).await;
     apply(Verb::Put, POD, POD_NAME).await;

@@ -23,6 +23,7 @@ pub enum Network {
     Held,
     Cut,
     Stale,
+    ThrottledPages,
     SilentRequests,
     SilentWatches,
 }
@@ -37,6 +38,9 @@ pub struct Strike {
 }
 
 impl Strike {
+    /// The tenant's next changes reach the syncer only through lists.
+    pub const NO_WATCHES: Self = Self { side: Side::Tenant, network: Network::Cut, kind: None, lasts: STALENESS };
+
     pub fn silence(side: Side, watches: bool) -> Self {
         let network = if watches { Network::SilentWatches } else { Network::SilentRequests };
         Self { side, network, kind: watches.then_some(POD), lasts: RELIST_TIME }
@@ -80,11 +84,15 @@ impl Weather {
             Network::Unavailable => add(Some("503"), Fault::Refuse(503), lasts, any),
             Network::LostReply => add(Some("lost reply"), Fault::LoseReply, lasts, ApiRequest::is_write),
             Network::Held => add(Some("held watch"), Fault::HoldEvents, lasts * 2, watch),
-            Network::Cut | Network::Stale => {
+            Network::Cut | Network::Stale | Network::ThrottledPages => {
                 add(None, Fault::CutWatch, lasts / 2, watch);
                 add(Some("cut watch and 410"), Fault::Expire, lasts / 2, watch);
                 if network == Network::Stale {
                     add(Some("stale list"), Fault::StaleList(past()), lasts / 2 + RELIST_TIME, fills_a_cache);
+                }
+                if network == Network::ThrottledPages {
+                    add(None, Fault::ShortPage, lasts / 2 + RELIST_TIME, fills_a_cache);
+                    add(Some("throttled page"), Fault::Refuse(429), lasts / 2 + RELIST_TIME, is_later_page);
                 }
             }
             Network::SilentRequests => add(Some("silent connection"), Fault::Silence, lasts, ApiRequest::is_write),
@@ -107,7 +115,11 @@ impl Weather {
     }
 }
 
-/// The first page of a list that a watch follows. The syncer's one-off lists ask for one object or name a `continue`.
+/// The first page of a list that a watch follows. Only those lists of the syncer name an empty version.
 fn fills_a_cache(request: &ApiRequest) -> bool {
-    request.verb == "list" && !request.query.split('&').any(|pair| pair == "limit=1" || pair.starts_with("continue="))
+    request.verb == "list" && !is_later_page(request) && request.query.split('&').any(|pair| pair == "resourceVersion=")
+}
+
+fn is_later_page(request: &ApiRequest) -> bool {
+    request.query.split('&').any(|pair| pair.strip_prefix("continue=").is_some_and(|token| !token.is_empty()))
 }

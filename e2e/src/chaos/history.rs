@@ -80,6 +80,11 @@ impl Step {
         (!self.gone).then_some(&self.object)
     }
 
+    /// Whether this is how a restore left the object.
+    pub fn is_restored(&self) -> bool {
+        self.position.era > 0 && self.position.revision == 0
+    }
+
     pub fn is_ending(&self) -> bool {
         self.gone || is_deleting(&self.object)
     }
@@ -95,6 +100,8 @@ pub struct Write {
     pub precondition: Option<String>,
     /// A deletion's grace period.
     pub grace: Option<u64>,
+    /// When it reached the proxy, and when its answer did.
+    pub sent: Duration,
     pub at: Duration,
     /// The answer's status; 0 if there was none.
     pub code: u16,
@@ -103,6 +110,11 @@ pub struct Write {
 impl Write {
     pub fn is_heartbeat(&self) -> bool {
         self.target.resource == "leases"
+    }
+
+    /// A deletion that admission has stopped, perhaps after the server had marked the object.
+    pub fn is_half_applied(&self) -> bool {
+        self.verb == "delete" && self.code == 422
     }
 
     pub fn succeeded(&self) -> bool {
@@ -116,6 +128,8 @@ pub struct Calm {
     pub from: Duration,
     pub until: Duration,
     pub quiet: Duration,
+    /// How long agreement may take.
+    pub limit: Duration,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -127,6 +141,8 @@ pub struct History {
     pub soundings: Vec<(Duration, Position)>,
     /// The UIDs of the copies that the meddler deleted.
     pub meddled: HashSet<String>,
+    /// When the user asked for a deletion with no grace period, for timelines.
+    pub forced: Vec<(Duration, Id)>,
     pub calms: Vec<Calm>,
     /// The faults, for timelines.
     pub notes: Vec<(Duration, String)>,
@@ -229,6 +245,14 @@ impl History {
                 && reasons.contains(&text(&event["reason"]))
                 && text(&event["message"]).contains(words)
         })
+    }
+
+    /// Whether a restore of the super cluster has changed, removed or revived a copy of the original with this UID.
+    pub fn was_set_back(&self, id: &Id, original: &str) -> bool {
+        let steps = self.steps(id);
+        let is_news = |index: usize, step: &Step| steps[..index].last().is_none_or(|last| last.state() != step.state());
+        let mut restored = steps.iter().enumerate().filter(|(index, step)| step.is_restored() && is_news(*index, step));
+        restored.any(|(_, step)| origin(&step.object) == original)
     }
 
     /// Whether this step in the super cluster is the meddler's work.

@@ -1,4 +1,4 @@
-//! A seeded workload under seeded faults, and invariants checked over its history. See `docs/testing.md`.
+//! A seeded workload under seeded faults, and invariants checked over its history. See `docs/contributor/testing.md`.
 //!
 //! ```text
 //! plan ─┬─ workload ──▶ tenant ◀── proxy ── syncer ── proxy ──▶ super ◀── node, meddler
@@ -6,20 +6,27 @@
 //!                                              └──▶ history ──▶ check
 //! ```
 
+mod calm;
 mod check;
 mod crash;
 mod faults;
 mod history;
+mod kind;
 mod node;
 mod plan;
+mod platform;
 mod record;
+mod report;
 mod servers;
+mod slips;
 mod soak;
 mod stage;
 mod tally;
 mod tenant;
 mod workload;
 
+pub use kind::KindStage;
+pub use platform::Platform;
 pub use soak::{Sample, growth};
 pub use stage::{Failure, Mode, Stage};
 pub use tally::Tally;

@@ -20,35 +20,46 @@ const TICK: Duration = Duration::from_millis(40);
 /// How long a pod that does not restart runs.
 const RUN_TIME: Duration = Duration::from_millis(400);
 
+/// Who runs the pods. Their volumes are always provided from here.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kubelets {
+    Played,
+    Real,
+}
+
 pub async fn install(super_: &Client) {
     for node in NODES {
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "capacity": {"pods": "1000"}});
         super_.create(NODE, merged(named(node), json!({"status": status}))).await;
     }
+    install_class(super_).await;
+}
+
+pub async fn install_class(super_: &Client) {
     super_.create(STORAGE_CLASS, merged(named(CLASS), json!({"provisioner": PROVISIONER}))).await;
 }
 
 /// Acts once on each version of an object, unless the server gave no answer.
-pub async fn run(super_: &Client, recorder: &Recorder) -> Infallible {
-    let mut handled = HashSet::new();
+pub async fn run(recorder: &Recorder, kubelets: Kubelets) -> Infallible {
+    let (super_, mut handled) = (recorder.client(Side::Super), HashSet::new());
     loop {
         let due = due(&recorder.history(), recorder.now(), &handled);
-        for (kind, object) in due {
+        for (kind, era, object) in due.into_iter().filter(|(kind, ..)| *kind != POD || kubelets == Kubelets::Played) {
             let client = super_.within(text(&object["metadata"]["namespace"]));
             let outcome = match kind {
                 POD => advance(&client, &object).await,
-                CLAIM => client.try_create(VOLUME, volume(&object)).await,
+                CLAIM => client.try_create(VOLUME, volume(&object, kubelets)).await,
                 _ => client.try_delete(VOLUME, name(&object), json!({})).await,
             };
             if outcome.err().is_none_or(|error| matches!(error.code, 404 | 409)) {
-                handled.insert(revision(&object));
+                handled.insert((era, revision(&object)));
             }
         }
         tokio::time::sleep(TICK).await;
     }
 }
 
-fn due(history: &History, now: Duration, handled: &HashSet<u64>) -> Vec<(Kind, Value)> {
+fn due(history: &History, now: Duration, handled: &HashSet<(u32, u64)>) -> Vec<(Kind, u32, Value)> {
     let mut due = Vec::new();
     for (id, steps) in history.objects.iter().filter(|(id, _)| id.side == Side::Super) {
         let Some((step, object)) = steps.last().and_then(|step| Some((step, step.state()?))) else { continue };
@@ -60,8 +71,8 @@ fn due(history: &History, now: Duration, handled: &HashSet<u64>) -> Vec<(Kind, V
             () if id.is(VOLUME) && phase == "Released" => VOLUME,
             () => continue,
         };
-        if !handled.contains(&revision(object)) {
-            due.push((kind, object.clone()));
+        if !handled.contains(&(step.position.era, revision(object))) {
+            due.push((kind, step.position.era, object.clone()));
         }
     }
     due
@@ -99,16 +110,19 @@ async fn advance(client: &Client, pod: &Value) -> Result<Value, ApiError> {
     client.try_patch(POD, &format!("{name}/status"), patch).await
 }
 
-fn volume(claim: &Value) -> Value {
+fn volume(claim: &Value, kubelets: Kubelets) -> Value {
     let metadata = &claim["metadata"];
-    json!({
-        "metadata": {"name": format!("data-{}", uid(claim))},
-        "spec": {
-            "accessModes": claim["spec"]["accessModes"],
-            "capacity": claim["spec"]["resources"]["requests"],
-            "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
-            "csi": {"driver": PROVISIONER, "volumeHandle": metadata["uid"]},
-            "storageClassName": CLASS,
-        },
-    })
+    let source = match kubelets {
+        Kubelets::Played => json!({"csi": {"driver": PROVISIONER, "volumeHandle": metadata["uid"]}}),
+        Kubelets::Real => {
+            json!({"hostPath": {"path": format!("/var/chaos/{}", uid(claim)), "type": "DirectoryOrCreate"}})
+        }
+    };
+    let spec = json!({
+        "accessModes": claim["spec"]["accessModes"],
+        "capacity": claim["spec"]["resources"]["requests"],
+        "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
+        "storageClassName": CLASS,
+    });
+    json!({"metadata": {"name": format!("data-{}", uid(claim))}, "spec": merged(spec, source)})
 }

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 
 use super::faults::{Network, Strike};
 use super::history::Side;
+use super::slips::Slip;
 use super::workload::{ACCOUNT_TOKEN, NAMESPACES, Operation, TAKEN_NAME, Use, Verb};
 use crate::kinds::*;
 
@@ -23,10 +24,12 @@ pub enum Theme {
     Plain,
     Restart(Side),
     EmptyEtcd,
-    Restore,
+    Restore(Side),
+    HalfWrites,
     FrozenLeader,
     Silence,
     NamespaceRecreated,
+    Slips,
 }
 
 impl Theme {
@@ -35,11 +38,13 @@ impl Theme {
             1 => Self::Restart(Side::Tenant),
             2 => Self::Restart(Side::Super),
             3 => Self::EmptyEtcd,
-            4 => Self::Restore,
+            4 => Self::Restore(Side::Tenant),
             5 => Self::FrozenLeader,
             6 => Self::Silence,
-            7 | 8 => Self::NamespaceRecreated,
-            _ => Self::Plain,
+            7 => Self::NamespaceRecreated,
+            8 => Self::Restore(Side::Super),
+            9 => Self::Slips,
+            _ => Self::HalfWrites,
         }
     }
 }
@@ -58,13 +63,16 @@ pub enum Act {
     Kill,
     Restart(Side),
     EmptyEtcd,
-    Snapshot,
-    Restore,
+    Snapshot(Side),
+    Restore(Side),
+    /// From now on, or no longer, a pod's deletion fails between its two steps.
+    HalveDeletions(bool),
     Freeze,
     AwaitTakeover,
     Thaw,
     DeleteNamespace,
     RecreateNamespace,
+    Slip(Slip),
 }
 
 pub fn script(seed: u64, theme: Theme, kills: bool) -> Vec<Act> {
@@ -75,12 +83,14 @@ pub fn script(seed: u64, theme: Theme, kills: bool) -> Vec<Act> {
         script.extend(match (theme, landmarks.iter().position(|landmark| *landmark == round)) {
             (Theme::Restart(side), Some(1)) => Some(Act::Restart(side)),
             (Theme::EmptyEtcd, Some(1)) => Some(Act::EmptyEtcd),
-            (Theme::Restore, Some(0)) => Some(Act::Snapshot),
-            (Theme::Restore, Some(2)) => Some(Act::Restore),
+            (Theme::Restore(side), Some(0)) => Some(Act::Snapshot(side)),
+            (Theme::Restore(side), Some(2)) => Some(Act::Restore(side)),
+            (Theme::HalfWrites, Some(step @ (0 | 2))) => Some(Act::HalveDeletions(step == 0)),
             (Theme::FrozenLeader, Some(step)) => Some([Act::Freeze, Act::AwaitTakeover, Act::Thaw][step].clone()),
             (Theme::Silence, Some(1)) => Some(Act::Strike(Strike::silence(side(&mut random), random.random()))),
             (Theme::NamespaceRecreated, Some(0)) => Some(Act::DeleteNamespace),
             (Theme::NamespaceRecreated, Some(2)) => Some(Act::RecreateNamespace),
+            (Theme::Slips, Some(step)) => Some(Act::Slip(Slip::ALL[step])),
             _ => None,
         });
         if random.random_bool(0.02) && kills && theme != Theme::FrozenLeader {
@@ -103,8 +113,10 @@ fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
 
 fn strike(side: Side, random: &mut StdRng) -> Strike {
     use Network::*;
-    let network =
-        pick(random, &[Delay, Delay, Throttle, Error, Unavailable, LostReply, LostReply, Held, Held, Cut, Stale]);
+    let network = pick(
+        random,
+        &[Delay, Delay, Throttle, Error, Unavailable, LostReply, LostReply, Held, Held, Cut, Stale, ThrottledPages],
+    );
     let kind = pick(random, &[POD, POD, POD, POD, SECRET, SECRET, SECRET, CONFIG_MAP, CLAIM, SERVICE]);
     let kind = if random.random_bool(0.1) { pick(random, &[NAMESPACE, EVENT, SERVICE_ACCOUNT, VOLUME]) } else { kind };
     let longest = if random.random_bool(0.05) { 3000 } else { 600 };

@@ -1,4 +1,4 @@
-//! Writes a [`History`] from watches on both clusters and from the proxies.
+//! Writes a [`History`] from watches on both clusters and from the syncer's writes.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -14,7 +14,7 @@ use super::history::{History, Id, Position, Side, Step, Write};
 use crate::client::Client;
 use crate::kinds::*;
 use crate::objects::{name, revision, text};
-use crate::proxy::{Exchange, Proxy};
+use crate::proxy::Exchange;
 use crate::watch::{Action, Change, Watch};
 
 const ON_BOTH_SIDES: [Kind; 7] = [NAMESPACE, POD, SECRET, CONFIG_MAP, SERVICE, CLAIM, VOLUME];
@@ -23,36 +23,44 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Recorder {
     start: Instant,
     history: Arc<Mutex<History>>,
-    tenant: Client,
+    /// By [`Side`], as are the eras.
+    clients: [Client; 2],
     watches: Mutex<Vec<(Side, Kind, Watch)>>,
-    /// The tenant's era, and its revision when that began.
-    era: Mutex<Position>,
-    super_start: u64,
+    /// Each cluster's era, and its revision when that began.
+    eras: Mutex<[Position; 2]>,
     /// The tenant's address leads to another cluster, or to none.
     blind: AtomicBool,
     super_changed: Notify,
 }
 
 impl Recorder {
-    pub async fn start(name: &str, tenant: &Client, super_: &Client, proxies: [&Proxy; 2]) -> Self {
-        let history = Arc::new(Mutex::new(History { tenant: name.to_owned(), ..History::default() }));
+    pub async fn start(name: &str, tenant: &Client, super_: &Client) -> Self {
         let recorder = Self {
             start: Instant::now(),
-            history,
-            tenant: tenant.clone(),
+            history: Arc::new(Mutex::new(History { tenant: name.to_owned(), ..History::default() })),
+            clients: [tenant.clone(), super_.clone()],
             watches: Mutex::default(),
-            era: Mutex::default(),
-            super_start: current_revision(super_).await.expect("the super cluster answers"),
+            eras: Mutex::default(),
             blind: AtomicBool::new(false),
             super_changed: Notify::new(),
         };
-        recorder.watch(Side::Super, super_, 0).await;
-        recorder.watch(Side::Tenant, tenant, 0).await;
-        for (side, proxy) in [Side::Tenant, Side::Super].into_iter().zip(proxies) {
-            let (history, start) = (recorder.history.clone(), recorder.start);
-            proxy.observe(move |exchange| history.lock().writes.push(write(side, &exchange, start)));
-        }
+        recorder.watch(Side::Super, 0).await;
+        recorder.watch(Side::Tenant, 0).await;
         recorder
+    }
+
+    /// What takes in the syncer's writes to one side.
+    pub fn observer(&self, side: Side) -> impl Fn(Exchange) + use<> {
+        let (history, start) = (self.history.clone(), self.start);
+        move |exchange| history.lock().writes.push(write(side, &exchange, start))
+    }
+
+    pub fn client(&self, side: Side) -> &Client {
+        &self.clients[side as usize]
+    }
+
+    fn era(&self, side: Side) -> Position {
+        self.eras.lock()[side as usize]
     }
 
     pub fn now(&self) -> Duration {
@@ -69,8 +77,7 @@ impl Recorder {
 
     /// A revision that a side had `age` ago, or the first of its era.
     pub fn past_revision(&self, side: Side, age: Duration) -> u64 {
-        let first =
-            if side == Side::Tenant { *self.era.lock() } else { Position { era: 0, revision: self.super_start } };
+        let first = self.era(side);
         let (then, history) = (self.now().saturating_sub(age), self.history());
         let steps = history.objects.iter().filter(|(id, _)| id.side == side).flat_map(|(_, steps)| steps);
         steps.filter(|step| step.at <= then).map(|step| step.position).fold(first, Position::max).revision
@@ -81,15 +88,15 @@ impl Recorder {
         self.blind.store(blind, Ordering::Relaxed);
     }
 
-    /// Call this while the tenant is down, before its revisions run backwards.
-    pub fn end_era(&self) {
+    /// Call this while the cluster is down, before its revisions run backwards.
+    pub fn end_era(&self, side: Side) {
         self.drain();
-        self.watches.lock().retain(|(side, ..)| *side == Side::Super);
+        self.watches.lock().retain(|(watched, ..)| *watched != side);
     }
 
-    pub async fn begin_era(&self) {
-        let era = self.era.lock().era + 1;
-        self.watch(Side::Tenant, &self.tenant, era).await;
+    pub async fn begin_era(&self, side: Side) {
+        self.watch(side, self.era(side).era + 1).await;
+        self.super_changed.notify_one();
     }
 
     /// Records for as long as it is polled.
@@ -106,9 +113,9 @@ impl Recorder {
     async fn sound(&self) -> Infallible {
         loop {
             self.super_changed.notified().await;
-            let (asked, era, blind) = (self.now(), self.era.lock().era, || self.blind.load(Ordering::Relaxed));
-            let answer = if blind() { None } else { current_revision(&self.tenant).await };
-            match answer.filter(|_| !blind() && era == self.era.lock().era) {
+            let (asked, era, blind) = (self.now(), self.era(Side::Tenant).era, || self.blind.load(Ordering::Relaxed));
+            let answer = if blind() { None } else { current_revision(self.client(Side::Tenant)).await };
+            match answer.filter(|_| !blind() && era == self.era(Side::Tenant).era) {
                 Some(revision) => self.history().soundings.push((asked, Position { era, revision })),
                 None => self.super_changed.notify_one(),
             }
@@ -117,12 +124,11 @@ impl Recorder {
     }
 
     /// Takes what a cluster holds now as revision 0 of an era, and follows it from there.
-    async fn watch(&self, side: Side, client: &Client, era: u32) {
+    async fn watch(&self, side: Side, era: u32) {
         let own: &[Kind] = if side == Side::Tenant { &[SERVICE_ACCOUNT, EVENT] } else { &[] };
-        let position = Position { era, revision: 0 };
-        if side == Side::Tenant {
-            *self.era.lock() = Position { era, revision: current_revision(client).await.expect("the tenant answers") };
-        }
+        let (client, position) = (self.client(side), Position { era, revision: 0 });
+        let revision = current_revision(client).await.expect("the cluster answers");
+        self.eras.lock()[side as usize] = Position { era, revision };
         for &kind in ON_BOTH_SIDES.iter().chain(own) {
             let mut watch = client.watch(kind).await;
             let listed: BTreeSet<Id> =
@@ -139,10 +145,9 @@ impl Recorder {
     }
 
     fn drain(&self) {
-        let tenant_era = self.era.lock().era;
         for (side, kind, watch) in self.watches.lock().iter_mut() {
             for change in watch.drain() {
-                let era = if *side == Side::Tenant { tenant_era } else { 0 };
+                let era = self.era(*side).era;
                 self.record(*side, *kind, Position { era, revision: revision(&change.object) }, change);
                 if *side == Side::Super {
                     self.super_changed.notify_one();
@@ -171,7 +176,7 @@ async fn current_revision(client: &Client) -> Option<u64> {
     Some(revision(&list))
 }
 
-fn write(side: Side, Exchange { request, body, code }: &Exchange, start: Instant) -> Write {
+fn write(side: Side, Exchange { request, body, code, answered }: &Exchange, start: Instant) -> Write {
     let (resource, subresource) = request.resource.split_once('/').unwrap_or((&request.resource, ""));
     let name = if request.name.is_empty() { text(&body["metadata"]["name"]) } else { &request.name };
     Write {
@@ -180,7 +185,8 @@ fn write(side: Side, Exchange { request, body, code }: &Exchange, start: Instant
         verb: request.verb,
         precondition: body["preconditions"]["uid"].as_str().map(str::to_owned),
         grace: body["gracePeriodSeconds"].as_u64(),
-        at: start.elapsed(),
+        sent: request.at.saturating_duration_since(start),
+        at: answered.saturating_duration_since(start),
         code: *code,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::history::Side;
 use super::record::Recorder;
 use super::workload::NAMESPACES;
 use crate::backend::Component::{ApiServer, Controllers, Etcd};
@@ -52,22 +53,22 @@ pub async fn impersonate(tenant: &Cluster, recorder: &Recorder) {
     tenant.resume(Controllers).await;
 }
 
-pub async fn snapshot(tenant: &Cluster) {
-    tenant.stop(Etcd).await;
-    tenant.change_etcd_data(Save).await;
-    tenant.resume(Etcd).await;
-    tenant.resume(ApiServer).await;
+pub async fn snapshot(cluster: &Cluster) {
+    cluster.stop(Etcd).await;
+    cluster.change_etcd_data(Save).await;
+    cluster.resume(Etcd).await;
+    cluster.resume(ApiServer).await;
 }
 
-pub async fn restore(tenant: &Cluster, recorder: &Recorder) {
-    recorder.set_blind(true);
-    stop(tenant).await;
-    recorder.end_era();
-    tenant.change_etcd_data(Restore).await;
-    serve(tenant).await;
-    recorder.begin_era().await;
+pub async fn restore(cluster: &Cluster, side: Side, recorder: &Recorder) {
+    recorder.set_blind(side == Side::Tenant);
+    stop(cluster).await;
+    recorder.end_era(side);
+    cluster.change_etcd_data(Restore).await;
+    serve(cluster).await;
+    recorder.begin_era(side).await;
     recorder.set_blind(false);
-    tenant.resume(Controllers).await;
+    cluster.resume(Controllers).await;
 }
 
 async fn stop(cluster: &Cluster) {

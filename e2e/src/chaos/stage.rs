@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, select_all};
 
-use super::check::{check, timeline};
+use super::check::check;
 use super::history::Side;
 use super::plan::{self, Theme};
 use super::tally::Tally;
@@ -18,7 +18,6 @@ const QUIET: Duration = Duration::from_secs(2);
 /// Longer than the syncer's longest retry after an outage, so that a slow loop shows too.
 const LONG_QUIET: Duration = Duration::from_secs(11);
 pub(super) const SHORT_QUIET: Duration = Duration::from_millis(300);
-const MOST_SHOWN: usize = 3;
 
 /// How seeds treat the syncer's process.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,10 +67,12 @@ impl Stage {
     /// Plays one seed and checks its history. Gives its counts, and a line about it.
     pub async fn run(&mut self, seed: u64) -> Result<(Tally, String), Failure> {
         let theme = match (self.mode, Theme::of(seed)) {
-            (Mode::Soak, Theme::FrozenLeader) => Theme::Plain,
+            (Mode::Soak, Theme::FrozenLeader | Theme::Slips) => Theme::Plain,
             (_, theme) => theme,
         };
-        let count = if self.mode == Mode::Campaign && seed.is_multiple_of(3) { 2 } else { 1 };
+        // Only the first tenant's recorder would know of the restore.
+        let is_alone = theme == Theme::Restore(Side::Super);
+        let count = if self.mode == Mode::Campaign && seed.is_multiple_of(3) && !is_alone { 2 } else { 1 };
         if self.tenants.len() < count {
             self.tenants.push(Tenant::new(TENANTS[1], Cluster::start(servers::spec()).await, &self.super_).await);
         }
@@ -89,7 +90,7 @@ impl Stage {
             join_all(runs.iter().zip(&scripts).map(|(run, script)| run.play(script))).await;
             let times = join_all(runs.iter().map(|run| run.settle(quiet))).await;
             let slowest = times.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max();
-            join_all(runs.iter().map(Run::clear)).await;
+            join_all(runs.iter().map(|run| run.clear(seed % 2 == 1))).await;
             join_all(runs.iter().map(|run| run.settle(SHORT_QUIET))).await;
             slowest
         })
@@ -130,13 +131,7 @@ pub(super) fn judge(runs: &[Run<'_>]) -> Result<Tally, Failure> {
         let history = run.recorder.history();
         let findings = check(&history);
         tally.merge(&findings.tally);
-        for (index, violation) in findings.violations.iter().enumerate() {
-            let (invariant, subject, what) = (violation.invariant, &violation.about[0], &violation.what);
-            let side =
-                if subject.side == Side::Tenant { format!(" of tenant {}", history.tenant) } else { String::new() };
-            report.push(format!("invariant {} ({invariant:?}) is broken by {subject}{side}: {what}", invariant as u8));
-            report.extend((index < MOST_SHOWN).then(|| timeline(&history, &violation.about)));
-        }
+        report.extend(findings.describe(&history));
     }
     if report.is_empty() { Ok(tally) } else { Err(Failure(report.join("\n"))) }
 }

@@ -1,55 +1,51 @@
 //! One tenant with its proxies and syncers, and its part in one run.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
-use super::check::{LIMIT, disagreements};
-use super::faults::{STALENESS, Weather};
-use super::history::{Calm, Side};
+use super::faults::{STALENESS, Strike, Weather};
+use super::history::Side;
+use super::node::Kubelets;
 use super::plan::Act;
 use super::record::Recorder;
-use super::workload::{self, LABEL, NAMESPACES, TAKEN_NAME};
-use super::{node, servers};
+use super::workload::{self, NAMESPACES};
+use super::{calm, node, servers};
+use crate::ban::Ban;
 use crate::cluster::Cluster;
 use crate::kinds::*;
-use crate::objects::{named, secret};
 use crate::proxy::{Fault, Proxy};
 use crate::rig::Rig;
 use crate::syncer::{Launch, Syncer};
 use crate::wait::{ensure, eventually};
 
 const TICK: Duration = Duration::from_millis(20);
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+/// How long agreement may take.
+const LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Tenant {
     pub rig: Rig,
     /// To the tenant, and to the super cluster.
     pub proxies: [Proxy; 2],
     pub syncers: Mutex<Vec<Syncer>>,
+    /// An empty cluster, for the wrong kubeconfig to lead to.
+    pub stranger: OnceCell<Cluster>,
 }
 
 impl Tenant {
-    /// Sets up the workload's namespaces, and what the syncer must leave alone.
     pub async fn new(name: &str, tenant: Cluster, super_: &Cluster) -> Self {
         let rig = Rig::new(name, tenant, super_.for_another_syncer().await);
-        let this = Self { proxies: [rig.tenant.proxy(), rig.super_.proxy()], rig, syncers: Mutex::default() };
+        let proxies = [rig.tenant.proxy(), rig.super_.proxy()];
+        let this = Self { proxies, rig, syncers: Mutex::default(), stranger: OnceCell::new() };
         let syncer = this.launch().start().await;
-        for namespace in NAMESPACES {
-            workload::create_namespace(&this.rig.tenant, namespace).await;
-            let copies = this.rig.existing_namespace(namespace);
-            copies.super_.wait_exists(CONFIG_MAP, "syncer.internal.moved.kube-root-ca.crt").await;
-        }
+        workload::prepare(name, &this.rig.tenant, super_).await;
         drop(syncer);
-        super_.create(NAMESPACE, named(&format!("{name}--stranger"))).await;
-        this.rig
-            .existing_namespace(NAMESPACES[0])
-            .super_
-            .create(SECRET, secret(TAKEN_NAME, &[("owner", "operator")]))
-            .await;
         this
     }
 
@@ -77,8 +73,12 @@ impl Tenant {
 
     pub async fn begin(&self) -> Run<'_> {
         let Self { rig, proxies, .. } = self;
-        let recorder = Recorder::start(&rig.name, &rig.tenant, &rig.super_, proxies.each_ref()).await;
-        Run { tenant: self, recorder, weather: Mutex::default(), accidents: Mutex::default() }
+        let recorder = Recorder::start(&rig.name, &rig.tenant, &rig.super_).await;
+        for side in [Side::Tenant, Side::Super] {
+            proxies[side as usize].observe(recorder.observer(side));
+        }
+        let (weather, accidents, bans) = Default::default();
+        Run { tenant: self, recorder, weather, accidents, bans }
     }
 }
 
@@ -89,6 +89,7 @@ pub struct Run<'a> {
     pub weather: Mutex<Weather>,
     /// Ends and panics of the syncer that nobody ordered.
     pub accidents: Mutex<Vec<String>>,
+    bans: Mutex<Vec<Ban>>,
 }
 
 impl Run<'_> {
@@ -104,7 +105,7 @@ impl Run<'_> {
         tokio::select! {
             never = clock => never,
             never = self.recorder.run() => never,
-            never = node::run(&self.tenant.rig.super_, &self.recorder) => never,
+            never = node::run(&self.recorder, Kubelets::Played) => never,
         }
     }
 
@@ -151,18 +152,14 @@ impl Run<'_> {
     }
 
     async fn act(&self, act: &Act) {
-        let (Tenant { rig, proxies, syncers }, recorder) = (self.tenant, &self.recorder);
+        let (Tenant { rig, proxies, syncers, .. }, recorder) = (self.tenant, &self.recorder);
         match *act {
             Act::Pause(pause) => sleep(pause).await,
-            Act::User(ref operation) => self.count("the user's writes", operation.apply(&rig.tenant).await.is_ok()),
+            Act::User(ref operation) => {
+                self.count("the user's writes", operation.apply(recorder, Kubelets::Played).await.is_ok())
+            }
             Act::Meddle { kind, pick, delete } => {
-                let copies = workload::copies(recorder, kind);
-                let outcome = match copies.get(pick % copies.len().max(1)) {
-                    Some(copy) if delete => workload::delete_copy(&rig.super_, recorder, kind, copy).await,
-                    Some(copy) => workload::edit_copy(&rig.super_, kind, copy).await,
-                    None => return,
-                };
-                self.count("the meddler's writes", outcome.is_ok());
+                self.count("the meddler's writes", workload::meddle(recorder, kind, pick, delete).await);
             }
             Act::Strike(strike) => {
                 let past = || recorder.past_revision(strike.side, STALENESS);
@@ -187,16 +184,24 @@ impl Run<'_> {
                 servers::impersonate(&rig.tenant, recorder).await;
                 recorder.note("the old etcd is back");
             }
-            Act::Snapshot => {
+            Act::Snapshot(side) => {
                 recorder.note("a snapshot is taken");
-                servers::snapshot(&rig.tenant).await;
+                servers::snapshot(self.cluster(side)).await;
             }
-            Act::Restore => {
-                self.fault("older snapshot");
+            Act::Restore(side) => {
+                self.fault(&format!("older snapshot: {side:?}"));
                 // The recorder must see the restored state before the syncer changes it.
                 self.weather.lock().lift(None);
-                let _kept_out = proxies[Side::Tenant as usize].inject(Fault::Refuse(503), |_| true);
-                servers::restore(&rig.tenant, recorder).await;
+                let _kept_out = proxies[side as usize].inject(Fault::Refuse(503), |_| true);
+                servers::restore(self.cluster(side), side, recorder).await;
+            }
+            Act::HalveDeletions(true) => {
+                let bans = self.ban_second_steps().await;
+                *self.bans.lock() = bans;
+            }
+            Act::HalveDeletions(false) => {
+                self.bans.lock().clear();
+                self.count_half_writes();
             }
             Act::Freeze => {
                 self.fault("frozen leader");
@@ -207,6 +212,7 @@ impl Run<'_> {
                 recorder.note("the old leader is thawed");
                 syncers.lock()[0].signal("CONT");
             }
+            Act::Slip(slip) => self.slip(slip).await,
             Act::DeleteNamespace => rig.tenant.delete(NAMESPACE, NAMESPACES[1]).await,
             Act::RecreateNamespace => {
                 rig.tenant.wait_gone(NAMESPACE, NAMESPACES[1]).await;
@@ -221,40 +227,33 @@ impl Run<'_> {
         eventually("a syncer is syncing", async || ensure(is_syncing(), "not yet")).await;
     }
 
-    /// Waits for agreement and `quiet` without a write, or until that is overdue. The checker judges which it was.
-    /// Gives the time that it took, the quiet aside.
     pub async fn settle(&self, quiet: Duration) -> Option<Duration> {
-        self.recorder.note("calm");
-        let (from, mut last_unrest) = (self.recorder.now(), self.recorder.now());
-        loop {
-            sleep(LOOK_INTERVAL).await;
-            // A little behind, so that all that was heard by then is in the history.
-            let (until, mut history) = (self.recorder.now() - 2 * TICK, self.recorder.history());
-            let last_write = history.writes.iter().rfind(|write| !write.is_heartbeat());
-            last_unrest = last_unrest.max(last_write.map(|write| write.at).unwrap_or_default());
-            if !disagreements(&history, until).is_empty() {
-                last_unrest = until;
-            }
-            let settled = until > last_unrest + quiet;
-            if settled || until > from + LIMIT + quiet {
-                history.calms.push(Calm { from, until, quiet });
-                return settled.then(|| last_unrest - from);
-            }
-        }
+        calm::settle(&self.recorder, quiet, LIMIT).await
     }
 
-    /// Has the user delete everything, and the operator the claims that a restore has left.
-    pub async fn clear(&self) {
-        let rig = &self.tenant.rig;
-        let vanished = |copy: &serde_json::Value| {
-            let history = self.recorder.history();
-            let mut claims = history.present(Side::Tenant, CLAIM, self.recorder.now());
-            !claims.any(|(_, claim)| crate::objects::uid(claim) == super::history::origin(copy))
-        };
-        for copy in workload::copies(&self.recorder, CLAIM).into_iter().filter(vanished) {
-            let _ = workload::delete_copy(&rig.super_, &self.recorder, CLAIM, &copy).await;
+    /// With `unwatched`, only a list tells the syncer of the deletions. No later use of their names hides a miss.
+    pub async fn clear(&self, unwatched: bool) {
+        if unwatched {
+            self.act(&Act::Strike(Strike::NO_WATCHES)).await;
         }
-        self.recorder.note(format!("the user deletes all that has the label {LABEL}"));
-        workload::clear(&rig.tenant).await;
+        calm::clear(&self.recorder).await;
+    }
+
+    fn cluster(&self, side: Side) -> &Cluster {
+        if side == Side::Tenant { &self.tenant.rig.tenant } else { &self.tenant.rig.super_ }
+    }
+
+    async fn ban_second_steps(&self) -> Vec<Ban> {
+        let namespaces = NAMESPACES.map(|name| self.tenant.rig.existing_namespace(name));
+        let places = namespaces.iter().flat_map(|namespace| [&namespace.tenant, &namespace.super_]);
+        join_all(places.map(|place| Ban::new(place, "DELETE", POD, Ban::SECOND_STEP))).await
+    }
+
+    fn count_half_writes(&self) {
+        let history = self.recorder.history();
+        let halved = history.writes.iter().filter(|write| write.is_half_applied());
+        for _ in BTreeSet::from_iter(halved.map(|write| &write.precondition)) {
+            self.weather.lock().tally.add_fault("deletion applied by half");
+        }
     }
 }

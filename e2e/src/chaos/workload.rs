@@ -6,8 +6,9 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::history::{Id, MEDDLED, Side, VERSION, is_deleting};
-use super::node::CLASS;
+use super::node::{CLASS, Kubelets};
 use super::record::Recorder;
+use super::report;
 use crate::client::{ApiError, Client};
 use crate::kinds::*;
 use crate::objects::{self, TOKEN_DIRECTORY, config_map, merged, name, named, secret, text, uid};
@@ -57,10 +58,12 @@ pub struct Operation {
 }
 
 impl Operation {
-    pub async fn apply(&self, tenant: &Client) -> Result<Value, ApiError> {
+    pub async fn apply(&self, recorder: &Recorder, kubelets: Kubelets) -> Result<Value, ApiError> {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
-        let (client, Self { kind, name, .. }) = (tenant.within(self.namespace), self);
+        let (client, Self { kind, name, .. }) = (recorder.client(Side::Tenant).within(self.namespace), self);
         if self.verb == Verb::Delete {
+            let forced = self.variant.then(|| (recorder.now(), Id::new(Side::Tenant, *kind, self.namespace, name)));
+            recorder.history().forced.extend(forced);
             let options = json!({"propagationPolicy": "Background", "gracePeriodSeconds": self.variant.then_some(0)});
             return client.try_delete(*kind, name, options).await;
         }
@@ -70,7 +73,7 @@ impl Operation {
         }
         let version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         let changing = merged(self.changing(version), json!({"metadata": {"labels": {LABEL: version.to_string()}}}));
-        match client.try_create(*kind, merged(self.fixed(), changing.clone())).await {
+        match client.try_create(*kind, merged(self.fixed(kubelets), changing.clone())).await {
             Err(error) if error.code == 409 => client.try_patch(*kind, name, changing).await,
             outcome => outcome,
         }
@@ -86,7 +89,7 @@ impl Operation {
         }
     }
 
-    fn fixed(&self) -> Value {
+    fn fixed(&self, kubelets: Kubelets) -> Value {
         let rest = match self.kind {
             SECRET if self.name == ACCOUNT_TOKEN => json!({
                 "type": "kubernetes.io/service-account-token",
@@ -97,26 +100,46 @@ impl Operation {
             CLAIM => json!({"spec": {
                 "accessModes": ["ReadWriteMany"], "storageClassName": CLASS, "resources": {"requests": {"storage": "1Gi"}},
             }}),
-            JOB => merged(objects::job(self.pod()), json!({"spec": {"completions": 2, "backoffLimit": 0}})),
-            _ => self.pod().into(),
+            JOB => merged(objects::job(self.pod(kubelets)), json!({"spec": {"completions": 2, "backoffLimit": 0}})),
+            _ => self.pod(kubelets).into(),
         };
         merged(named(self.name), rest)
     }
 
-    fn pod(&self) -> objects::Pod {
+    fn pod(&self, kubelets: Kubelets) -> objects::Pod {
         let spec = json!({"restartPolicy": if self.variant { "Never" } else { "Always" }});
         let pod = objects::pod(self.name).label(LABEL, "0").spec(spec);
+        // A real kubelet would wait for what is required, and so hide that the pod had overtaken it.
+        let optional = kubelets == Kubelets::Real;
+        let pod = if optional { pod.script(&report::script(self.variant || self.kind == JOB)) } else { pod };
         self.uses.iter().fold(pod, |pod, used| match *used {
-            Use::Volume(SECRET, name) => pod.mount("/secret", json!({"secret": {"secretName": name}})),
+            Use::Volume(SECRET, name) => {
+                pod.mount("/secret", json!({"secret": {"secretName": name, "optional": optional}}))
+            }
             Use::Volume(CLAIM, name) => pod.mount("/data", json!({"persistentVolumeClaim": {"claimName": name}})),
             Use::Volume(_, name) => pod.mount("/config", json!({"configMap": {"name": name, "optional": true}})),
-            Use::Variables(SECRET, name) => pod.env_from(json!({"secretRef": {"name": name, "optional": true}})),
-            Use::Variables(_, name) => pod.env_from(json!({"configMapRef": {"name": name}})),
+            Use::Variables(SECRET, name) => {
+                pod.env_from(json!({"prefix": "secret_", "secretRef": {"name": name, "optional": true}}))
+            }
+            Use::Variables(_, name) => {
+                pod.env_from(json!({"prefix": "config_", "configMapRef": {"name": name, "optional": optional}}))
+            }
             Use::TokenSecret => pod
                 .spec(json!({"serviceAccountName": ACCOUNT}))
                 .mount(TOKEN_DIRECTORY, json!({"secret": {"secretName": ACCOUNT_TOKEN}})),
         })
     }
+}
+
+/// Sets up the workload's namespaces, and what the syncer must leave alone. The syncer is running.
+pub async fn prepare(name: &str, tenant: &Client, super_: &Client) {
+    let copies = |namespace: &str| super_.within(&format!("{name}--{namespace}"));
+    for namespace in NAMESPACES {
+        create_namespace(tenant, namespace).await;
+        copies(namespace).wait_exists(CONFIG_MAP, "syncer.internal.moved.kube-root-ca.crt").await;
+    }
+    super_.create(NAMESPACE, named(&format!("{name}--stranger"))).await;
+    copies(NAMESPACES[0]).create(SECRET, secret(TAKEN_NAME, &[("owner", "operator")])).await;
 }
 
 pub async fn create_namespace(tenant: &Client, namespace: &str) {
@@ -148,6 +171,16 @@ pub fn copies(recorder: &Recorder, kind: Kind) -> Vec<Value> {
     history.present(Side::Super, kind, recorder.now()).filter(in_reach).map(|(_, copy)| copy.clone()).collect()
 }
 
+/// Edits or deletes the copy that `pick` picks. Returns whether that was done.
+pub async fn meddle(recorder: &Recorder, kind: Kind, pick: usize, delete: bool) -> bool {
+    let (super_, copies) = (recorder.client(Side::Super), copies(recorder, kind));
+    match copies.get(pick % copies.len().max(1)) {
+        Some(copy) if delete => delete_copy(super_, recorder, kind, copy).await.is_ok(),
+        Some(copy) => edit_copy(super_, kind, copy).await.is_ok(),
+        None => false,
+    }
+}
+
 pub async fn delete_copy(super_: &Client, recorder: &Recorder, kind: Kind, copy: &Value) -> Result<Value, ApiError> {
     let force = objects::revision(copy).is_multiple_of(2);
     let options = json!({"preconditions": {"uid": uid(copy)}, "gracePeriodSeconds": force.then_some(0)});
@@ -159,7 +192,7 @@ pub async fn delete_copy(super_: &Client, recorder: &Recorder, kind: Kind, copy:
 }
 
 /// Overwrites a value, a port or a label.
-pub async fn edit_copy(super_: &Client, kind: Kind, copy: &Value) -> Result<Value, ApiError> {
+async fn edit_copy(super_: &Client, kind: Kind, copy: &Value) -> Result<Value, ApiError> {
     let key = copy["data"].as_object().and_then(|data| data.keys().next_back()).map_or(VERSION, String::as_str);
     let edit = match kind {
         SECRET => secret(name(copy), &[(key, MEDDLED)]),

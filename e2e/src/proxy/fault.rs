@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -16,12 +16,16 @@ use crate::wait::{ensure, eventually};
 pub enum Fault {
     /// Answers with this status, and the server never sees the request. A 429 has `Retry-After: 1`.
     Refuse(u16),
+    /// As [`Fault::Refuse`], with a page of HTML in the place of a `Status`, as an ordinary proxy answers.
+    RefuseBare(u16),
     /// Passes the request on after a while.
     Delay(Duration),
     /// Passes the request on when the fault is lifted.
     Hold,
     /// Passes the request on, and resets the stream instead of answering.
     LoseReply,
+    /// Passes the request on, and answers when the fault is lifted.
+    HoldReply,
     /// Delivers each event of a watch this much later.
     DelayEvents(Duration),
     /// Delivers a watch's events when the fault is lifted.
@@ -32,6 +36,8 @@ pub enum Fault {
     Expire,
     /// Answers a list as of this revision.
     StaleList(u64),
+    /// Answers a list with at most two objects, so that it has further pages.
+    ShortPage,
     /// The request's connection carries nothing more, in either direction, and stays open.
     Silence,
 }
@@ -52,6 +58,8 @@ pub struct Exchange {
     pub body: Value,
     /// The server's status, or 0 if it gave none.
     pub code: u16,
+    /// When it gave that.
+    pub answered: Instant,
 }
 
 pub(super) type Observer = Arc<dyn Fn(Exchange) + Send + Sync>;

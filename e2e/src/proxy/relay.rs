@@ -81,18 +81,24 @@ impl Relay {
         if let Some(rule) = &rule {
             match rule.fault {
                 Fault::Refuse(code) => return refusal(code),
+                Fault::RefuseBare(code) => {
+                    return Ok(Response::builder().status(code).body(whole("<h1>No</h1>".into()))?);
+                }
                 Fault::Delay(delay) => sleep(delay).await,
                 Fault::Hold => rule.lifted().await,
                 Fault::Expire => return Ok(Response::new(whole(expiry()))),
+                // Of a parameter that comes twice, the server takes the first.
                 Fault::StaleList(revision) => {
-                    head.uri = format!("{}&resourceVersion={revision}&resourceVersionMatch=Exact", head.uri).parse()?;
+                    let past = format!("?resourceVersion={revision}&resourceVersionMatch=Exact&");
+                    head.uri = head.uri.to_string().replacen('?', &past, 1).parse()?;
                 }
+                Fault::ShortPage => head.uri = head.uri.to_string().replacen('?', "?limit=2&", 1).parse()?,
                 Fault::Silence => {
                     silence.notify_one();
                     sleep(SILENCE).await;
                     return Err("the connection is silent".into());
                 }
-                Fault::LoseReply | Fault::DelayEvents(_) | Fault::HoldEvents | Fault::CutWatch => {}
+                Fault::LoseReply | Fault::HoldReply | Fault::DelayEvents(_) | Fault::HoldEvents | Fault::CutWatch => {}
             }
         }
         let response = sender.send_request(Request::from_parts(head, Full::new(body.clone())));
@@ -105,14 +111,16 @@ impl Relay {
                 let observed = runtime::spawn(async move {
                     let response = response.await;
                     let code = response.as_ref().map_or(0, |response| response.status().as_u16());
-                    observer(Exchange { request, body, code });
+                    observer(Exchange { request, body, code, answered: Instant::now().into() });
                     response
                 });
                 observed.await??
             }
         };
-        if rule.is_some_and(|rule| rule.fault == Fault::LoseReply) {
-            return Err("the reply is lost".into());
+        match rule {
+            Some(rule) if rule.fault == Fault::LoseReply => return Err("the reply is lost".into()),
+            Some(rule) if rule.fault == Fault::HoldReply => rule.lifted().await,
+            _ => {}
         }
         Ok(response.map(|body| if meaning.verb == "watch" { self.events(meaning, body) } else { body.boxed_unsync() }))
     }

@@ -1,34 +1,27 @@
 //! `--sync`: any namespaced kind goes down, and its status comes up.
 
+use e2e::definitions::{define, define_with};
 use e2e::prelude::*;
 
 const WIDGET: Kind = Kind::namespaced("sync.example/v1", "Widget", "widgets");
 /// It has no status subresource, and its kind has the name of a built-in one.
 const GADGET: Kind = Kind::namespaced("sync.example/v1", "Service", "gadgets");
 
-async fn define(cluster: &Client, kind: Kind) {
-    let name = format!("{}.sync.example", kind.plural);
-    let version = json!({
-        "name": "v1", "served": true, "storage": true,
-        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-        "subresources": if kind == WIDGET { json!({"status": {}}) } else { json!({}) },
-    });
-    let names = json!({"plural": kind.plural, "singular": kind.plural.trim_end_matches('s'), "kind": kind.name});
-    let spec = json!({"group": "sync.example", "scope": "Namespaced", "names": names, "versions": [version]});
-    // The super cluster still has it if this test has run in the same lab before.
-    if cluster.find(CRD, &name).await.is_none() {
-        cluster.create(CRD, json!({"metadata": {"name": name}, "spec": spec})).await;
-    }
-    cluster.wait(CRD, &name, |crd| condition(crd, "Established")["status"] == "True").await;
-}
-
 #[tokio::test]
 async fn custom_resources_sync_once_the_tenant_has_their_definition() {
     let rig = Rig::private(PlaneSpec::default()).await;
-    tokio::join!(define(&rig.super_, WIDGET), define(&rig.super_, GADGET));
-    let mut syncer = rig.syncer().flags(["--sync=widgets.sync.example", "--sync=gadget"]).start().await;
+    tokio::join!(define(&rig.super_, WIDGET), define_with(&rig.super_, GADGET, false));
+    // As under the first release's roles, which do not let it install the definitions.
+    let proxy = rig.tenant.proxy();
+    let _forbidden = proxy.inject(Fault::Refuse(403), |request| request.resource == CRD.plural);
+    let mut syncer = rig
+        .syncer()
+        .tenant_kubeconfig(proxy.kubeconfig())
+        .flags(["--sync=widgets.sync.example", "--sync=gadget"])
+        .start()
+        .await;
     let ns = rig.namespace("kinds").await;
-    tokio::join!(define(&rig.tenant, WIDGET), define(&rig.tenant, GADGET));
+    tokio::join!(define(&rig.tenant, WIDGET), define_with(&rig.tenant, GADGET, false));
 
     for kind in [WIDGET, GADGET] {
         let spec = json!({"size": 1, "old": true, "deep": {"list": [{"ratio": 0.1, "big": i64::MAX}]}});
@@ -97,7 +90,6 @@ async fn kinds_that_would_bypass_policy_are_refused_by_name() {
         ("nothings.sync.example", "no such resource"),
         ("rolebindings.rbac.authorization.k8s.io", "rights"),
         ("sa", "rights"),
-        ("networkpolicies", "network policy"),
         ("resourcequotas", "quotas"),
         ("deployments.apps", "pods"),
         ("cronjobs", "pods"),

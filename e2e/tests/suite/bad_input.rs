@@ -136,6 +136,11 @@ async fn a_refused_object_is_reported_alone_and_no_secret_leaks() {
     let log = syncer.log();
     let whole_lines = log.rsplit_once('\n').unwrap().0;
     assert!(whole_lines.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "the log is not JSON");
+    let lines = Vec::from_iter(whole_lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let refusal = lines.iter().find(|line| line["reason"] == "CopyRefused").unwrap();
+    assert_eq!(refusal["span"]["object"], format!("Secret {}/refused", ns.tenant.namespace()), "{refusal}");
+    let is_quoted = |value: &Value| text(value).starts_with('"');
+    assert_eq!(lines.iter().find(|line| line.as_object().unwrap().values().any(is_quoted)), None);
     let mut places = vec![("the log", log.clone())];
     places.push(("the tenant's Events", json!(rig.tenant.list(EVENT).await).to_string()));
     for kind in [EVENT, POD, CONFIG_MAP, NAMESPACE] {

@@ -1,17 +1,27 @@
 //! A taste of `hack/chaos`, and all its themes among the slow tests.
 
-use e2e::chaos::{Mode, Stage, Tally};
+use e2e::chaos::{Mode, Platform, Stage, Tally};
 use e2e::prelude::*;
 
-async fn play(stage: &mut Stage, seeds: impl IntoIterator<Item = u64>) {
+const EXPECTED: [&str; 5] = [
+    "fault: lost reply",
+    "fault: held watch",
+    "fault: throttled page",
+    "checked: projected tokens",
+    "checked: deletions of copies",
+];
+
+/// A fault counts only if a request meets it, which takes luck on a slow machine. So the seeds are played again.
+async fn play(stage: &mut Stage, seeds: &[u64]) {
     let mut total = Tally::default();
-    for seed in seeds {
+    let missing = |total: &Tally| EXPECTED.into_iter().find(|what| total.get(what) == 0);
+    for (played, seed) in seeds.repeat(3).into_iter().enumerate() {
+        if played >= seeds.len() && missing(&total).is_none() {
+            break;
+        }
         total.merge(&stage.run(seed).await.unwrap().0);
     }
-    for what in ["fault: lost reply", "fault: held watch", "checked: projected tokens", "checked: deletions of copies"]
-    {
-        assert!(total.get(what) > 0, "no {what} in:\n{total}");
-    }
+    assert_eq!(missing(&total), None, "{total}");
 }
 
 #[tokio::test]
@@ -19,8 +29,8 @@ async fn the_invariants_hold_under_faults_and_a_crash_at_every_write() {
     let mut stage = Stage::start(Mode::Campaign).await;
     let crashes = stage.crash_at_every_write(true).await.unwrap();
     assert!(crashes.faults() >= 8, "a pod's life has more writes than these:\n{crashes}");
-    // Network faults and kills alone; a namespace made again; a restore.
-    play(&mut stage, [19, 7, 4]).await;
+    // An operator's slips; a namespace made again; deletions by half; a restore. `hack/mutants.txt` counts on these.
+    play(&mut stage, &[19, 7, 10, 4]).await;
 }
 
 #[tokio::test]
@@ -28,7 +38,27 @@ async fn the_invariants_hold_under_faults_and_a_crash_at_every_write() {
 async fn the_invariants_hold_under_every_kind_of_fault() {
     let mut stage = Stage::start(Mode::Campaign).await;
     stage.crash_at_every_write(false).await.unwrap();
-    play(&mut stage, 10..17).await;
+    play(&mut stage, &Vec::from_iter(11..19)).await;
+}
+
+async fn play_platform(seeds: impl IntoIterator<Item = u64>) {
+    let mut platform = Platform::start().await;
+    for seed in seeds {
+        let tally = platform.run(seed).await;
+        println!("seed {seed}\n{tally}");
+        assert!(tally.faults() > 10 && tally.get("checked: pods' copies") > 5, "{tally}");
+    }
+}
+
+#[tokio::test]
+async fn a_platforms_features_hold_under_faults() {
+    play_platform([1]).await;
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_platforms_features_hold_under_more_faults() {
+    play_platform(2..8).await;
 }
 
 #[tokio::test]
@@ -123,4 +153,39 @@ async fn what_is_written_and_deleted_between_two_lists_comes_back() {
     for name in &secrets {
         ns.super_.wait_exists(SECRET, name).await;
     }
+}
+
+#[tokio::test]
+async fn a_copy_that_a_stale_list_hides_keeps_its_tokens() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("hidden").await;
+    ns.tenant.create(SECRET, secret("earlier", &[])).await;
+    let before = revision(&ns.super_.wait_exists(SECRET, "earlier").await);
+    let app = ns.tenant.create(POD, pod("app").unschedulable()).await;
+    ns.super_.wait_exists(POD, "app").await;
+    ns.super_.patch(POD, "app/status", json!({"status": {"message": "seen"}})).await;
+    ns.tenant.wait(POD, "app", |pod| pod["status"]["message"] == "seen").await;
+    let tokens = ns.super_.get(SECRET, &format!("syncer.internal.token.{}", uid(&app))).await;
+
+    // The syncer takes the pod for one without a copy, and cannot make it one. Such a pod gives up its tokens.
+    let faults = [
+        (Fault::StaleList(before), "list"),
+        (Fault::Refuse(422), "create"),
+        (Fault::Refuse(410), "watch"),
+        (Fault::CutWatch, "watch"),
+    ];
+    let _faults = faults.map(|(fault, verb)| proxy.inject(fault, move |request| request.is(verb, POD)));
+    let earlier_requests = proxy.requests().len();
+    ns.super_.patch(POD, "app/status", json!({"status": {"message": "cut"}})).await;
+    ns.tenant.wait(POD, "app", |pod| pod["status"].to_string().contains("refused")).await;
+    eventually("the tokens' worker has come to a decision", async || {
+        let requests = proxy.requests().split_off(earlier_requests);
+        let looks = requests.iter().filter(|request| request.is("get", POD)).count();
+        ensure(looks >= 3 || requests.iter().any(|request| request.is("delete", SECRET)), looks)
+    })
+    .await;
+    assert!(!proxy.requests().iter().any(|request| request.is("delete", SECRET)));
+    assert_eq!(ns.super_.get(SECRET, name(&tokens)).await, tokens);
 }

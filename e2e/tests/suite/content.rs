@@ -173,3 +173,29 @@ async fn with_copy_referenced_only_what_a_pod_names_is_copied() {
     }
     ns.super_.wait_gone(SECRET, "late").await;
 }
+
+#[tokio::test]
+async fn one_list_of_pods_shows_that_many_copies_are_unreferenced() {
+    const COPIES: usize = 60;
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (syncer, ns) = tokio::join!(rig.syncer().start(), rig.namespace("census"));
+    let mut names = Vec::from_iter((0..COPIES).map(|number| format!("s{number}")));
+    for name in &names {
+        ns.tenant.create(SECRET, content(SECRET, name, "1")).await;
+        ns.super_.wait_exists(SECRET, name).await;
+    }
+    let used = names.pop().unwrap();
+    ns.tenant.create(POD, pod("reader").unschedulable().env_from(json!({"secretRef": {"name": used}}))).await;
+    ns.super_.wait_exists(POD, "reader").await;
+    let kept = ns.super_.get(SECRET, &used).await;
+    drop(syncer);
+
+    let proxy = rig.tenant.proxy();
+    let _syncer = rig.syncer().tenant_kubeconfig(proxy.kubeconfig()).flag("--copy=referenced").start().await;
+    for name in &names {
+        ns.super_.wait_gone(SECRET, name).await;
+    }
+    let lists = proxy.requests().into_iter().filter(|it| it.is("list", POD) && it.namespace == ns.name);
+    assert!((1..COPIES / 10).contains(&lists.count()));
+    assert_eq!(ns.super_.get(SECRET, &used).await, kept);
+}

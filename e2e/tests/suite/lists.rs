@@ -84,3 +84,43 @@ async fn after_an_outage_the_list_of_namespaces_goes_first_and_a_new_pod_waits_f
     drop(failing);
     ns.super_.wait_exists(SECRET, "app").await;
 }
+
+/// A restore of the super cluster looks like this to the syncer, until it has listed again.
+#[tokio::test]
+async fn once_a_watch_has_failed_no_pod_goes_on_what_the_cache_says_of_a_copy() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("setback").await;
+    let reader = |name: &str| pod(name).env_from(json!({"secretRef": {"name": name}})).unschedulable();
+    for name in ["new", "waiting"] {
+        ns.tenant.create(SECRET, content(SECRET, name, "1")).await;
+        ns.super_.wait_exists(SECRET, name).await;
+    }
+    let claim = json!({"storageClassName": "any", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    ns.tenant
+        .create(POD, reader("waiting").mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}})))
+        .await;
+    ns.tenant.wait_event("waiting", "WaitingForDependency").await;
+    // The verdict on its Secret is given by now, since a later pod has had one too.
+    ns.tenant.create(POD, merged(reader("waiting"), named("witness"))).await;
+    ns.super_.wait_exists(POD, "witness").await;
+    eventually("the copies are watched", async || {
+        ensure(proxy.requests().iter().any(|it| it.is("watch", SECRET) && it.namespace == ns.super_name), "not yet")
+    })
+    .await;
+
+    let watches = |request: &ApiRequest| request.is("watch", SECRET);
+    let _faults = [Fault::CutWatch, Fault::Expire].map(|fault| proxy.inject(fault, watches));
+    let unlisted = proxy.inject(Fault::Hold, |request| request.is("list", SECRET));
+    for name in ["new", "waiting"] {
+        ns.super_.delete(SECRET, name).await;
+    }
+    unlisted.wait_hits(1).await;
+    ns.tenant.create(POD, reader("new")).await;
+    ns.tenant.create(CLAIM, merged(named("data"), json!({"spec": claim}))).await;
+    for name in ["new", "waiting"] {
+        ns.super_.wait_exists(POD, name).await;
+        assert!(ns.super_.find(SECRET, name).await.is_some(), "the pod {name} has overtaken its Secret");
+    }
+}

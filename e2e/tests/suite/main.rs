@@ -1,10 +1,14 @@
 //! The end-to-end suite: one binary, so that there is one link and one shared tenant. A module for each topic.
 
 mod any_kind;
+mod assumptions;
 mod bad_input;
 mod budgets;
 mod chaos;
+mod chart;
+mod conformance;
 mod content;
+mod crowding;
 mod deploy;
 mod harness;
 mod helm;
@@ -15,8 +19,11 @@ mod namespaces;
 mod network;
 mod operations;
 mod order;
+mod platform;
 mod pods;
 mod process;
+mod recovery;
+mod snapshots;
 mod storage;
 mod tokens;
 mod untrusted;

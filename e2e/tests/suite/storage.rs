@@ -152,12 +152,11 @@ async fn data_goes_only_with_a_seen_deletion_and_is_never_made_anew() {
     assert!(text(&event["message"]).contains("vanished"), "{event}");
     assert_eq!(ns.super_.find(POD, "successor").await, None);
 
-    // Nor does a clone, or a claim that names the released stand-in.
+    // Nor does a clone, or a claim that names a volume which the tenant has made its own.
     let source = json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "retained"}}});
     ns.tenant.create(CLAIM, merged(storage.claim("clone"), source)).await;
     ns.tenant.wait_event("clone", "ClaimKept").await;
-    let labels = json!({"syncer.internal/tenant": rig.name});
-    ns.tenant.patch(VOLUME, stand_in, json!({"metadata": {"labels": labels}, "spec": {"claimRef": null}})).await;
+    ns.tenant.patch(VOLUME, stand_in, json!({"spec": {"claimRef": null}})).await;
     syncer.kill();
     ns.tenant.create(CLAIM, merged(storage.claim("reuse"), json!({"spec": {"volumeName": stand_in}}))).await;
     wait_bound(&ns, "reuse").await;

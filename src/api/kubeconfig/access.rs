@@ -1,6 +1,6 @@
-//! Turns settings into a server address, a TLS configuration and the headers of every request.
+//! Turns a profile into a server address, a TLS configuration and the headers of every request.
 
-use std::{convert::Infallible, net::IpAddr, sync::Arc};
+use std::{convert::Infallible, env, sync::Arc};
 
 use futures::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, Response, Uri, header, uri::Scheme};
@@ -13,7 +13,14 @@ use kube::{
 use rustls::{ClientConfig, pki_types::ServerName, sign::SingleCertAndKey};
 use tower::{ServiceBuilder, ServiceExt};
 
-use super::{Cause, Error, Settings, files::present, plugin, settings::Credentials};
+use super::{
+    Cause, Error, Profile,
+    files::present,
+    plugin,
+    profile::Credentials,
+    proxy,
+    url::{bare_host, has_address},
+};
 use crate::api::key_pair::{self, Flaw};
 
 const USER_AGENT: &str = concat!("syncer/", env!("CARGO_PKG_VERSION"));
@@ -33,16 +40,17 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    /// Checks `settings`, and runs their plugin if they have no credentials of their own.
-    pub(crate) async fn new(settings: &Settings) -> Result<Self, Error> {
-        Self::build(settings).await.map_err(|cause| settings.error(cause))
+    /// Checks `profile`, and runs its plugin if it has no credentials of its own.
+    pub(crate) async fn new(profile: &Profile) -> Result<Self, Error> {
+        Self::build(profile).await.map_err(|cause| profile.error(cause))
     }
 
-    async fn build(Settings { cluster, user, credentials, namespace, .. }: &Settings) -> Result<Self, Cause> {
+    async fn build(Profile { cluster, user, credentials, namespace, .. }: &Profile) -> Result<Self, Cause> {
         let mut config = cluster_config(cluster)?;
+        let variable = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
         let mut access = Self {
             server: config.cluster_url.clone(),
-            proxy: proxy(cluster, &config)?,
+            proxy: proxy::choose(&config.cluster_url, cluster.proxy_url.clone(), variable)?,
             tls: None,
             headers: HeaderMap::new(),
             namespace: namespace.clone(),
@@ -68,11 +76,13 @@ fn cluster_config(cluster: &Cluster) -> Result<Config, Cause> {
     const BAD_SERVER: Cause = Cause::Field("server", "is not a URL like https://host:6443");
     let server = present(cluster.server.clone()).ok_or(Cause::Field("cluster", "has no server"))?;
     let server = if server.contains("://") { server } else { format!("https://{server}") };
+    // Without one, kube reads $HTTPS_PROXY, and may fail on a value that does not apply to this server.
+    let proxy_url = Some("unused".to_owned());
     let name = String::from("chosen");
     let config = Config::try_from(Kubeconfig {
         clusters: vec![NamedCluster {
             name: name.clone(),
-            cluster: Some(Cluster { server: Some(server), ..cluster.clone() }),
+            cluster: Some(Cluster { server: Some(server), proxy_url, ..cluster.clone() }),
             ..NamedCluster::default()
         }],
         contexts: vec![NamedContext {
@@ -84,8 +94,6 @@ fn cluster_config(cluster: &Cluster) -> Result<Config, Cause> {
         ..Kubeconfig::default()
     })
     .map_err(|error| match error {
-        KubeconfigError::ParseProxyUrl(_) => BAD_PROXY,
-        KubeconfigError::ParseNoProxy(_) => Cause::Field("proxy", "has a $NO_PROXY that cannot be parsed"),
         KubeconfigError::ParseCertificates(_) => BAD_AUTHORITY,
         _ => BAD_SERVER,
     })?;
@@ -105,33 +113,6 @@ fn cluster_config(cluster: &Cluster) -> Result<Config, Cause> {
 }
 
 const BAD_AUTHORITY: Cause = Cause::Field("certificate-authority", "holds no PEM certificate");
-const BAD_PROXY: Cause = Cause::Field("proxy-url (or $HTTPS_PROXY)", "is not an http, https or socks5 URL");
-
-/// `Uri` takes a port that is no number for no port, which would lead to 443 instead.
-fn has_address(url: &Uri) -> bool {
-    let Some(authority) = url.authority() else { return false };
-    !authority.host().is_empty() && (authority.port().is_some() || authority.as_str().ends_with(authority.host()))
-}
-
-/// As in Go: `proxy-url` always applies, and `$HTTPS_PROXY` never to loopback.
-fn proxy(cluster: &Cluster, config: &Config) -> Result<Option<Uri>, Cause> {
-    let host = bare_host(&config.cluster_url);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    let url = match (present(cluster.proxy_url.clone()), &config.proxy_url) {
-        (Some(url), _) => url,
-        (None, Some(url)) if !is_local && config.cluster_url.scheme() == Some(&Scheme::HTTPS) => {
-            if url.scheme().is_some() { url.to_string() } else { format!("http://{url}") }
-        }
-        (None, _) => return Ok(None),
-    };
-    let url: Uri = url.parse().map_err(|_| BAD_PROXY)?;
-    let is_valid = matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h")) && has_address(&url);
-    if is_valid { Ok(Some(url)) } else { Err(BAD_PROXY) }
-}
-
-fn bare_host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
-}
 
 fn server_name(config: &Config) -> Result<ServerName<'static>, Cause> {
     let (field, name) = match present(config.tls_server_name.clone()) {

@@ -34,6 +34,9 @@ impl Files {
     }
 
     /// Parses one kubeconfig, and makes the paths in it independent of the working directory.
+    ///
+    /// kube's `Kubeconfig::read_from` resolves paths only in a file that it reads and parses itself. It refuses
+    /// repeated keys, takes an empty path for the directory, has no size limit, and panics on UTF-16 that is cut short.
     pub(super) fn kubeconfig(&mut self, path: &Path) -> Result<Kubeconfig, Cause> {
         let mut config = parse::kubeconfig(&self.read(path).map_err(Cause::Read)?)?;
         let path = std::path::absolute(path).map_err(Cause::Read)?;

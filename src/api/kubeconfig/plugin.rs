@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Cause, files::present, settings::Credentials};
+use super::{Cause, files::present, profile::Credentials};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

@@ -45,8 +45,8 @@ fn source(directory: &Path, context: Option<&str>) -> Source {
 async fn open(content: impl AsRef<[u8]>, context: Option<&str>) -> Result<Access, String> {
     let directory = directory();
     fs::write(directory.path().join("config"), content).unwrap();
-    let settings = Settings::load(&source(directory.path(), context)).map_err(|error| error.to_string())?;
-    Access::new(&settings).await.map_err(|error| error.to_string())
+    let profile = Profile::load(&source(directory.path(), context)).map_err(|error| error.to_string())?;
+    Access::new(&profile).await.map_err(|error| error.to_string())
 }
 
 async fn access(cluster: Value, user: Value) -> Access {
@@ -72,6 +72,18 @@ async fn reads_every_encoding_that_kubectl_does() {
             assert_eq!(access.headers["authorization"], "Bearer abc");
         }
     }
+}
+
+#[tokio::test]
+async fn named_files_may_be_utf16_or_have_a_comment_in_another_encoding() {
+    let directory = directory();
+    let at = |name| directory.path().join(name);
+    fs::write(at("token"), Vec::from_iter("\u{feff}abc\r\n".encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    fs::write(at("cert.pem"), [b"# Z\xfcrich\n", &fs::read(at("cert.pem")).unwrap()[..]].concat()).unwrap();
+    let user = json!({"tokenFile": at("token"), "client-certificate": at("cert.pem"), "client-key": at("key.pem")});
+    let access = access(json!({"certificate-authority": at("cert.pem")}), user).await;
+    assert_eq!(access.headers["authorization"], "Bearer abc");
+    assert!(access.tls.unwrap().1.client_auth_cert_resolver.has_certs());
 }
 
 #[tokio::test]
@@ -186,11 +198,11 @@ fn a_list_of_files_is_merged_and_the_first_wins() {
     let paths = ["missing", "first", "second"].map(|name| directory.path().join(name));
     fs::write(&paths[1], "current-context: ''\nclusters: [{name: c, cluster: {server: first}}]").unwrap();
     fs::write(&paths[2], config(json!({}), json!({})).to_string()).unwrap();
-    let merged = settings::merge(Side::Super, &paths, &mut Files::default()).unwrap();
+    let merged = profile::merge(Side::Super, &paths, &mut Files::default()).unwrap();
     assert_eq!(merged.current_context.as_deref(), Some("a"));
     assert_eq!(merged.clusters[0].cluster.as_ref().unwrap().server.as_deref(), Some("first"));
 
-    let message = settings::merge(Side::Super, &paths[..1], &mut Files::default()).unwrap_err().to_string();
+    let message = profile::merge(Side::Super, &paths[..1], &mut Files::default()).unwrap_err().to_string();
     assert!(message.contains("missing: No such file") && message.ends_with("--super-kubeconfig"), "{message}");
 }
 
@@ -199,10 +211,10 @@ fn only_new_content_in_a_file_that_is_used_counts_as_a_change() {
     let directory = directory();
     let write = |name, content: &str| fs::write(directory.path().join(name), content).unwrap();
     write("config", &config(json!({}), json!({"tokenFile": "token"})).to_string());
-    let settings = Settings::load(&source(directory.path(), None)).unwrap();
+    let profile = Profile::load(&source(directory.path(), None)).unwrap();
     write("token", "from-file\r\n");
     write("key.pem", "not used");
-    assert!(!settings.changed());
+    assert!(!profile.changed());
     write("token", "newer");
-    assert!(settings.changed());
+    assert!(profile.changed());
 }

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -12,9 +13,12 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{HeaderValue, Uri};
+use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::Full;
-use hyper::client::conn::{http1, http2};
+use hyper::{
+    body::Incoming,
+    client::conn::{http1, http2},
+};
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
     client::legacy::connect::{
@@ -29,7 +33,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, ServiceExt};
 
-use super::{Error, cork::Cork, within};
+use super::{Error, within};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// A silent connection is given up after these two together.
@@ -44,27 +48,87 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub(super) type Http1 = http1::SendRequest<Full<Bytes>>;
 
-/// A clone is kept for as long as each stream is open, which is how streams are counted.
-#[derive(Clone)]
+/// One place on an HTTP/2 connection, held for as long as a stream is open.
 pub(super) struct Http2 {
     pub(super) sender: http2::SendRequest<Full<Bytes>>,
-    max_streams: Arc<AtomicUsize>,
+    streams: Arc<Streams>,
+}
+
+struct Streams {
+    open: AtomicUsize,
+    /// What the server allows.
+    most: AtomicUsize,
 }
 
 impl Http2 {
-    /// The clones beyond the pool's own and the connection task's.
-    pub(super) fn open_streams(&self) -> usize {
-        Arc::strong_count(&self.max_streams).saturating_sub(2)
+    /// The connection itself, for a pool to keep.
+    pub(super) fn share(&self) -> SharedHttp2 {
+        SharedHttp2 { sender: self.sender.clone(), streams: self.streams.clone() }
+    }
+}
+
+impl Drop for Http2 {
+    fn drop(&mut self) {
+        self.streams.open.fetch_sub(1, Relaxed);
+    }
+}
+
+/// An HTTP/2 connection that hands out places.
+pub(super) struct SharedHttp2 {
+    sender: http2::SendRequest<Full<Bytes>>,
+    streams: Arc<Streams>,
+}
+
+impl SharedHttp2 {
+    pub(super) fn is_closed(&self) -> bool {
+        self.sender.is_closed()
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.open_streams() < self.max_streams.load(Relaxed).clamp(1, MAX_STREAMS)
+    pub(super) fn open_streams(&self) -> usize {
+        self.streams.open.load(Relaxed)
+    }
+
+    /// A place for one more stream, if there is room.
+    pub(super) fn reserve(&self) -> Option<Http2> {
+        (self.open_streams() < self.streams.most.load(Relaxed).clamp(1, MAX_STREAMS)).then(|| {
+            self.streams.open.fetch_add(1, Relaxed);
+            Http2 { sender: self.sender.clone(), streams: self.streams.clone() }
+        })
     }
 }
 
 pub(super) enum Connection {
     Http1(Http1),
     Http2(Http2),
+}
+
+impl Connection {
+    /// Sends a request, whose URI is absolute, before the connection is shared.
+    pub(super) async fn send(&mut self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
+        match self {
+            Self::Http1(sender) => sender.send_request(for_http1(request)).await,
+            Self::Http2(http2) => http2.sender.send_request(request).await,
+        }
+        .map_err(Error::caused_by)
+    }
+
+    /// Waits until it takes the next request.
+    pub(super) async fn ready(&mut self) -> Result<(), Error> {
+        match self {
+            Self::Http1(sender) => sender.ready().await.map_err(Error::caused_by),
+            Self::Http2(_) => Ok(()),
+        }
+    }
+}
+
+/// Moves the authority from the URI to the `Host` header.
+pub(super) fn for_http1<B>(mut request: Request<B>) -> Request<B> {
+    let uri = std::mem::take(request.uri_mut()).into_parts();
+    if let Some(host) = uri.authority.and_then(|authority| authority.as_str().parse().ok()) {
+        request.headers_mut().insert(header::HOST, host);
+    }
+    *request.uri_mut() = uri.path_and_query.map(Uri::from).unwrap_or_default();
+    request
 }
 
 pub(super) struct Dialer {
@@ -92,14 +156,23 @@ impl Dialer {
         Self { server: server.clone(), proxy, tls }
     }
 
-    /// HTTP/2 if the server offers it. Boxed, or its size would be part of every request's future.
+    /// For another server that takes the same client certificate. `trust` says which certificates it may show.
+    pub(super) fn for_peer(&self, peer: SocketAddr, trust: Option<&ClientConfig>) -> Result<Self, Error> {
+        let own = &self.tls.as_ref().ok_or("the kubeconfig's server is not https").map_err(Error::caused_by)?.either;
+        let mut config = trust.unwrap_or(own).clone();
+        config.client_auth_cert_resolver = own.client_auth_cert_resolver.clone();
+        let server = format!("https://{peer}").parse().map_err(Error::caused_by)?;
+        Ok(Self::new(&server, None, Some((peer.ip().into(), config))))
+    }
+
+    /// HTTP/2 if the server offers it.
     pub(super) async fn connect(&self) -> Result<Connection, Error> {
-        Box::pin(within(CONNECT_DEADLINE, async {
+        within(CONNECT_DEADLINE, async {
             match self.stream(|tls| &tls.either).await.map_err(Error::caused_by)? {
                 (stream, true) => start_http2(stream).await.map(Connection::Http2),
                 (stream, false) => start_http1(stream).await.map(Connection::Http1),
             }
-        }))
+        })
         .await
     }
 
@@ -196,13 +269,13 @@ async fn start_http2(stream: Box<dyn Stream>) -> Result<Http2, Error> {
         .initial_stream_window_size(STREAM_WINDOW)
         // Room for every stream, so that one that is not being read stalls no other.
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
-        .handshake(TokioIo::new(Cork::new(stream)))
+        .handshake(TokioIo::new(stream))
         .await
         .map_err(Error::caused_by)?;
-    let max_streams = Arc::new(AtomicUsize::new(MAX_STREAMS));
-    let http2 = Http2 { sender, max_streams: max_streams.clone() };
+    let streams = Arc::new(Streams { open: 1.into(), most: MAX_STREAMS.into() });
+    let http2 = Http2 { sender, streams: streams.clone() };
     tokio::spawn(poll_fn(move |cx| {
-        max_streams.store(connection.current_max_send_streams(), Relaxed);
+        streams.most.store(connection.current_max_send_streams(), Relaxed);
         connection.poll_unpin(cx)
     }));
     Ok(http2)

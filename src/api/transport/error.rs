@@ -16,12 +16,21 @@ pub enum Error {
     /// The connection could not be made, or broke.
     #[error("{0}")]
     Connection(String),
+    /// The answer has more than this many bytes.
+    #[error("its answer is larger than {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    /// A new connection leads to the cluster with this identity, and not to the pinned one.
+    #[error("it is now another cluster, with identity {}", .0.escape_debug())]
+    WrongCluster(String),
+    /// The server of a new connection did not say which cluster it is.
+    #[error("it answered {0} when asked for its namespace kube-system")]
+    Unidentified(http::StatusCode),
 }
 
 impl Error {
-    /// Whether the server's certificate failed to verify, which waiting will not mend.
-    pub fn is_certificate(&self) -> bool {
-        matches!(self, Self::Certificate(_))
+    /// Whether it takes a person to mend this, and not just time.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::Certificate(_) | Self::WrongCluster(_))
     }
 
     pub(super) fn caused_by(error: impl Into<BoxError>) -> Self {

@@ -9,14 +9,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response, Uri, header};
+use http::{Request, Response, header};
 use http_body_util::Full;
 use hyper::body::{Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
 use super::{
     Error,
-    dial::{Connection, Dialer, Http1, Http2},
+    dial::{Connection, Http1, Http2, SharedHttp2, for_http1},
 };
 
 const MAX_IDLE_HTTP1: usize = 32;
@@ -24,7 +24,7 @@ const MAX_IDLE_HTTP1: usize = 32;
 /// The connections of one lane.
 #[derive(Default)]
 pub(super) struct Pool {
-    http2: Mutex<Vec<Http2>>,
+    http2: Mutex<Vec<SharedHttp2>>,
     idle_http1: Arc<Mutex<Vec<Http1>>>,
     /// Held while dialling, since one new connection serves all who wait.
     last_dial: tokio::sync::Mutex<LastDial>,
@@ -39,17 +39,17 @@ enum LastDial {
 }
 
 impl Pool {
-    /// Sends a request whose URI is absolute.
-    pub(super) async fn send(
+    /// Sends a request whose URI is absolute, on a connection from `connect` if none has room.
+    pub(super) async fn send<F: Future<Output = Result<Connection, Error>>>(
         &self,
-        dialer: &Dialer,
+        connect: impl Fn() -> F,
         mut request: Request<Full<Bytes>>,
     ) -> Result<Response<Body>, Error> {
         let uri = request.uri().clone();
         loop {
             let (connection, is_new) = match self.with_room() {
                 Some(connection) => (connection, false),
-                None => self.dial(dialer).await?,
+                None => self.dial(&connect).await?,
             };
             let mut failure = match connection {
                 Connection::Http2(mut stream) => match stream.sender.try_send_request(request).await {
@@ -77,20 +77,23 @@ impl Pool {
         let mut is_first = true;
         self.http2
             .lock()
-            .retain(|http2| !http2.sender.is_closed() && (std::mem::take(&mut is_first) || http2.open_streams() > 0));
+            .retain(|http2| !http2.is_closed() && (std::mem::take(&mut is_first) || http2.open_streams() > 0));
         self.idle_http1.lock().truncate(1);
     }
 
     /// Takes from the oldest connection with room, so that the newer ones drain.
     fn with_room(&self) -> Option<Connection> {
         let mut http2 = self.http2.lock();
-        http2.retain(|http2| !http2.sender.is_closed());
-        let shared = http2.iter().find(|http2| http2.has_room()).cloned();
+        http2.retain(|http2| !http2.is_closed());
+        let shared = http2.iter().find_map(SharedHttp2::reserve);
         shared.map(Connection::Http2).or_else(|| self.idle_http1.lock().pop().map(Connection::Http1))
     }
 
     /// A connection with room, and whether it is new.
-    async fn dial(&self, dialer: &Dialer) -> Result<(Connection, bool), Error> {
+    async fn dial<F: Future<Output = Result<Connection, Error>>>(
+        &self,
+        connect: impl Fn() -> F,
+    ) -> Result<(Connection, bool), Error> {
         let waiting_since = Instant::now();
         let mut last = self.last_dial.lock().await;
         if let Some(connection) = self.with_room() {
@@ -100,16 +103,16 @@ impl Pool {
             LastDial::Failed(at, error) if *at > waiting_since => return Err(error.clone()),
             LastDial::Http1 => {
                 drop(last);
-                let connection = dialer.connect().await;
+                let connection = connect().await;
                 last = self.last_dial.lock().await;
                 connection
             }
-            _ => dialer.connect().await,
+            _ => connect().await,
         };
         *last = match &connection {
             Ok(Connection::Http1(_)) => LastDial::Http1,
             Ok(Connection::Http2(http2)) => {
-                self.http2.lock().push(http2.clone());
+                self.http2.lock().push(http2.share());
                 LastDial::Shareable
             }
             Err(error) => LastDial::Failed(Instant::now(), error.clone()),
@@ -125,16 +128,6 @@ impl Pool {
             }
         });
     }
-}
-
-/// Moves the authority from the URI to the `Host` header.
-pub(super) fn for_http1<B>(mut request: Request<B>) -> Request<B> {
-    let uri = std::mem::take(request.uri_mut()).into_parts();
-    if let Some(host) = uri.authority.and_then(|authority| authority.as_str().parse().ok()) {
-        request.headers_mut().insert(header::HOST, host);
-    }
-    *request.uri_mut() = uri.path_and_query.map(Uri::from).unwrap_or_default();
-    request
 }
 
 /// An answer's body. Its stream counts until it is dropped.

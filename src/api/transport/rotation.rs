@@ -10,22 +10,22 @@ use tokio::{sync::Notify, time};
 use tracing::{info, warn};
 
 use super::{Shared, session::Session};
-use crate::api::kubeconfig::{Access, Error, Settings, Source};
+use crate::api::kubeconfig::{Access, Error, Profile, Source};
 
 /// A kubelet takes about a minute to update a mounted Secret, so little is gained by looking more often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// Keeps a run of 401s from becoming a run of plugin processes.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) async fn load(source: &Source) -> Result<(Arc<Settings>, Access), Error> {
+pub(super) async fn load(source: &Source) -> Result<(Arc<Profile>, Access), Error> {
     let source = source.clone();
-    let settings = blocking(move || Settings::load(&source)).await?;
-    let access = Access::new(&settings).await?;
-    Ok((Arc::new(settings), access))
+    let profile = blocking(move || Profile::load(&source)).await?;
+    let access = Access::new(&profile).await?;
+    Ok((Arc::new(profile), access))
 }
 
 /// Runs until the transport is dropped.
-pub(super) async fn follow(shared: Weak<Shared>, rejected: Arc<Notify>, source: Source, mut settings: Arc<Settings>) {
+pub(super) async fn follow(shared: Weak<Shared>, rejected: Arc<Notify>, source: Source, mut profile: Arc<Profile>) {
     let mut reported = Vec::new();
     loop {
         time::sleep(MIN_INTERVAL).await;
@@ -42,7 +42,7 @@ pub(super) async fn follow(shared: Weak<Shared>, rejected: Arc<Notify>, source: 
         let replace = |access| *shared.session.write() = Arc::new(Session::new(access));
         let mut problems = Vec::new();
 
-        let loaded = settings.clone();
+        let loaded = profile.clone();
         if blocking(move || loaded.changed()).await {
             match load(&source).await {
                 Ok((newer, access)) => {
@@ -51,13 +51,13 @@ pub(super) async fn follow(shared: Weak<Shared>, rejected: Arc<Notify>, source: 
                         shared.moved.notify_waiters();
                     }
                     replace(access);
-                    (settings, needs_plugin) = (newer, false);
+                    (profile, needs_plugin) = (newer, false);
                 }
                 Err(error) => problems.push(error.to_string()),
             }
         }
         if needs_plugin {
-            match Access::new(&settings).await {
+            match Access::new(&profile).await {
                 Ok(access) => replace(access),
                 Err(error) => problems.push(error.to_string()),
             }

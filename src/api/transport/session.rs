@@ -1,15 +1,18 @@
 //! One generation of credentials, and the connections made with it.
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use jiff::Timestamp;
+use rustls::ClientConfig;
 
 use super::{
     Error, Lane,
-    dial::Dialer,
-    pool::{Body, Pool, for_http1},
+    dial::{Connection, Dialer, for_http1},
+    pool::Pool,
 };
 use crate::api::kubeconfig::Access;
 
@@ -41,8 +44,12 @@ impl Session {
         &self.namespace
     }
 
-    pub(super) async fn send(&self, lane: Lane, request: Request<Bytes>) -> Result<Response<Body>, Error> {
-        self.pools[lane as usize].send(&self.dialer, self.address(request)?).await
+    pub(super) fn pool(&self, lane: Lane) -> &Pool {
+        &self.pools[lane as usize]
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, Error> {
+        self.dialer.connect().await
     }
 
     pub(super) async fn send_alone(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Error> {
@@ -50,11 +57,25 @@ impl Session {
         self.dialer.connect_http1().await?.send_request(request).await.map_err(Error::caused_by)
     }
 
+    pub(super) async fn get_from_peer(
+        &self,
+        peer: SocketAddr,
+        trust: Option<&ClientConfig>,
+        path: &str,
+    ) -> Result<Response<Incoming>, Error> {
+        let request = Request::get(format!("https://{peer}{path}")).body(Full::default());
+        let mut request = request.map_err(Error::caused_by)?;
+        *request.headers_mut() = self.headers.clone();
+        let mut connection = self.dialer.for_peer(peer, trust)?.connect_http1().await?;
+        connection.send_request(for_http1(request)).await.map_err(Error::caused_by)
+    }
+
     pub(super) fn trim(&self) {
         self.pools.iter().for_each(Pool::trim);
     }
 
-    fn address(&self, request: Request<Bytes>) -> Result<Request<Full<Bytes>>, Error> {
+    /// Gives a request whose URI is a path and query the server and the credentials.
+    pub(super) fn address(&self, request: Request<Bytes>) -> Result<Request<Full<Bytes>>, Error> {
         let (mut head, body) = request.into_parts();
         let mut uri = self.server.clone().into_parts();
         uri.path_and_query = match (self.server.path().trim_end_matches('/'), head.uri.into_parts().path_and_query) {

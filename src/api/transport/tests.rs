@@ -93,8 +93,8 @@ impl Echo {
         self.write("config", &config.to_string());
         let source = Source { side: Side::Super, path: Some(self.directory.path().join("config")), context: None };
         let observed = self.observed.clone();
-        let observer = Arc::new(move |verb, status| observed.lock().push((verb, status)));
-        Transport::open(source, Limits { qps: NonZeroU32::MAX, burst: 1000.try_into().unwrap() }, observer)
+        let counter = Arc::new(move |verb, status| observed.lock().push((verb, status)));
+        Transport::open(source, Limits { qps: NonZeroU32::MAX, burst: 1000.try_into().unwrap() }, counter)
             .await
             .unwrap()
     }
@@ -118,10 +118,10 @@ async fn get(transport: &Transport, lane: Lane) -> Result<Bytes, Error> {
     Ok(transport.send(lane, Request::get("/version").body(Bytes::new()).unwrap()).await?.into_body())
 }
 
-async fn watches(transport: &Transport, count: usize) -> Vec<kube::client::Body> {
+async fn watches(transport: &Transport, count: usize) -> Vec<WatchBody> {
     let watch = |_| async {
-        let request = Request::get("/api/v1/pods?watch=true").body(Vec::new().into()).unwrap();
-        transport.watch_client().send(request).await.unwrap().into_body()
+        let request = Request::get("/api/v1/pods?watch=true").body(Bytes::new()).unwrap();
+        transport.watch(request).await.unwrap().into_body()
     };
     join_all((0..count).map(watch)).await
 }
@@ -183,7 +183,7 @@ async fn a_silent_connection_ends_its_watches_and_is_replaced() {
     let watch = watches(&transport, 1).await.remove(0);
     echo.silence.cancel();
     tokio::time::pause();
-    let ended = tokio::time::timeout(Duration::from_secs(21), watch.collect_bytes()).await.unwrap();
+    let ended = tokio::time::timeout(Duration::from_secs(21), watch.collect()).await.unwrap();
     tokio::time::resume();
     assert!(ended.unwrap_err().to_string().contains("error reading a body from connection"));
     watches(&transport, 1).await;
@@ -198,7 +198,7 @@ async fn a_body_that_never_ends_meets_the_deadline() {
     let late = transport.shared.exchange(Lane::Request, endless(), Duration::from_millis(200), 100).await;
     assert_eq!(late.unwrap_err().to_string(), "no answer within 200ms");
     let large = transport.shared.exchange(Lane::Request, endless(), DEADLINE, 5).await;
-    assert_eq!(large.unwrap_err().to_string(), "length limit exceeded");
+    assert!(matches!(large, Err(Error::TooLarge(5))), "{large:?}");
     assert_eq!(*echo.observed.lock(), [("get", 0), ("get", 0)]);
 }
 
@@ -207,14 +207,14 @@ async fn tells_a_wrong_certificate_from_a_server_that_is_down() {
     let echo = Echo::start("h2", 100).await;
     let transport = echo.open(json!({"tls-server-name": "other.test"}), json!({})).await;
     let errors = join_all((0..10).map(|_| get(&transport, Lane::Request))).await;
-    assert!(errors.iter().all(|error| error.as_ref().is_err_and(Error::is_certificate)), "{errors:?}");
+    assert!(errors.iter().all(|error| error.as_ref().is_err_and(Error::is_lasting)), "{errors:?}");
     assert_eq!(echo.connections(), 1, "waiters share a failed dial");
 
     let not_listening = tokio::net::TcpSocket::new_v4().unwrap();
     not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let server = format!("https://{}", not_listening.local_addr().unwrap());
     let error = get(&echo.open(json!({"server": server}), json!({})).await, Lane::Request).await.unwrap_err();
-    assert!(!error.is_certificate() && error.to_string().contains("Connection refused"), "{error}");
+    assert!(!error.is_lasting() && error.to_string().contains("Connection refused"), "{error}");
 }
 
 #[tokio::test]
@@ -247,7 +247,7 @@ async fn a_plugin_is_asked_again_when_its_token_runs_out_even_if_the_kubeconfig_
 async fn a_watch_outlives_new_credentials_but_not_a_new_server() {
     let echo = Echo::start("h2", 100).await;
     let transport = echo.open(json!({}), json!({"token": "revoked"})).await;
-    let watch = tokio::spawn(watches(&transport, 1).await.remove(0).collect_bytes());
+    let watch = tokio::spawn(watches(&transport, 1).await.remove(0).collect());
     let config = fs::read_to_string(echo.directory.path().join("config")).unwrap().replace("revoked", "fresh");
     echo.write("config", &config);
     becomes(&transport, "Bearer fresh").await;

@@ -12,7 +12,7 @@ use tokio::sync::futures::OwnedNotified;
 
 use super::{Error, pool};
 
-pub(super) struct WatchBody {
+pub struct WatchBody {
     pub(super) events: pool::Body,
     pub(super) moved: Pin<Box<OwnedNotified>>,
 }
@@ -23,7 +23,7 @@ impl Body for WatchBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         if self.moved.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(Some(Err(Error::Connection("the kubeconfig names another server now".to_owned()))));
+            return Poll::Ready(Some(Err(Error::Connection("the kubeconfig leads to another server now".to_owned()))));
         }
         Pin::new(&mut self.events).poll_frame(cx)
     }

@@ -8,10 +8,12 @@ use super::flags::Flags;
 use super::output::{Output, say};
 use super::{Error, kubelet, settings};
 use crate::api::kubeconfig::Side;
-use crate::api::{Cluster, Gate};
+use crate::api::{Cluster, WriteSwitch};
 use crate::election::lease_name;
-use crate::sync::Settings;
-use crate::translate::marks::Marks;
+use crate::sync::Place;
+use crate::sync::rights::Right;
+use crate::translate::marks;
+use crate::translate::pairing::Pairing;
 use futures::{StreamExt, TryStreamExt};
 use permissions::Permission;
 use serde::Serialize;
@@ -33,6 +35,8 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Report {
     findings: Vec<Finding>,
+    /// Every right that these flags use, whether or not the syncer has it.
+    rights: BTreeMap<&'static str, Vec<Permission>>,
 }
 
 #[derive(Serialize)]
@@ -85,60 +89,66 @@ pub async fn run(args: &Args) -> Result<(), Error> {
 }
 
 async fn examine(flags: &Flags, report: &mut Report) -> Option<()> {
-    let gate = Arc::default();
-    let (tenant, host) =
-        (reach(flags, Side::Tenant, &gate, report).await, reach(flags, Side::Super, &gate, report).await);
-    let ((tenant, tenant_version), (host, host_version)) = (tenant?, host?);
-    surroundings::versions(&tenant_version, &host_version, report);
+    let switch = Arc::default();
+    let (tenant, super_) =
+        (reach(flags, Side::Tenant, &switch, report).await, reach(flags, Side::Super, &switch, report).await);
+    let ((tenant, tenant_version), (super_, super_version)) = (tenant?, super_?);
+    surroundings::versions(&tenant_version, &super_version, report);
 
-    let clusters = Clusters::identify(&flags.connection, tenant.clone(), host.clone(), gate).await;
+    let clusters = Clusters::identify(&flags.connection, tenant.clone(), super_.clone(), switch).await;
     let clusters = report.require("identity", clusters);
     let mut namespaces = Vec::new();
     let mut settings = None;
     if let Some(clusters) = &clusters {
         if let Some(own) = report.require("identity", clusters.own_namespaces().await) {
-            let Clusters { name, identity, .. } = clusters;
-            report.add(
-                "identity",
-                Level::Ok,
-                format!("tenant {name} is {identity}, with {} super namespaces", own.len()),
-            );
+            let Pairing { name, tenant_identity, super_identity } = &clusters.pairing;
+            let place = format!("{} super namespaces in {super_identity}", own.len());
+            report.add("identity", Level::Ok, format!("tenant {name} is {tenant_identity}, with {place}"));
             namespaces = own;
         }
-        if let Some((rules, resolved)) = report.require("flags", settings::resolve(flags, clusters).await) {
-            report.require("flags", kubelet::check(&flags.network, &rules).await);
+        let resolved = async { settings::resolve(flags, clusters, settings::offers(flags, clusters).await?).await };
+        if let Some((rules, resolved)) = report.require("flags", resolved.await) {
+            report.require("flags", kubelet::check(flags, &rules).await);
+            surroundings::routes(&resolved.offers, report);
+            surroundings::sources(&super_, &resolved.offers, report).await;
             settings = Some(resolved);
         }
     }
 
     // Also without an identity, since a missing right may be the reason.
-    let name = clusters.map(|clusters| clusters.name).or(flags.connection.tenant_name.clone());
-    let (lease_namespace, lease) = (flags.operation.lease.namespace(&host), name.as_ref().map(lease_name));
+    let name = clusters.map(|clusters| clusters.pairing.name).or(flags.connection.tenant_name.clone());
+    let (lease_namespace, lease) = (flags.operation.lease.namespace(&super_), name.as_ref().map(lease_name));
     let lease = (lease_namespace.as_str(), lease.as_deref().unwrap_or_default());
-    let needed = |side| permissions::outside(side, flags, settings.as_ref(), lease);
-    ask(&tenant, "in the tenant", needed(Side::Tenant), report).await;
-    let mut in_super = needed(Side::Super);
+    // If the flags have failed, those of the built-in kinds.
+    let (offers, set_up) = settings.map(|settings| (settings.offers, settings.set_up.objects)).unwrap_or_default();
+    let rights = permissions::rights(flags, &offers, &set_up, lease);
+    let places = [("tenant", Place::Tenant), ("super", Place::Super), ("namespaces", Place::Copies)];
+    report.rights = places.map(|(word, place)| (word, permissions::in_place(&rights, place, ""))).into();
+    ask(&tenant, "in the tenant", permissions::in_place(&rights, Place::Tenant, ""), report).await;
+    let mut in_super = permissions::in_place(&rights, Place::Super, "");
     if let Some(name) = &name {
-        in_super.extend(permissions::behind_fence(&host, name, flags).await);
+        in_super.extend(permissions::behind_fence(&super_, name, flags).await);
     }
-    ask(&host, "in the super cluster", in_super, report).await;
-    let ready =
-        namespaces.iter().find(|namespace| !namespace.deleting && !Marks::of(namespace).annotations.ready.is_empty());
-    ask_inside(flags, &host, ready.map(|namespace| &*namespace.name), settings.as_ref(), report).await;
+    ask(&super_, "in the super cluster", in_super, report).await;
+    let ready = namespaces.iter().find(|namespace| marks::is_in_use(namespace));
+    ask_inside(flags, &super_, ready.map(|namespace| &*namespace.name), &rights, report).await;
 
     if flags.operation.leader_elect {
-        surroundings::lease_namespace(&host, &lease_namespace, report).await;
+        surroundings::lease_namespace(&super_, &lease_namespace, report).await;
     }
     surroundings::advertised(flags, report);
-    surroundings::service_ranges(&tenant, &host, report).await;
-    surroundings::scheduler(&tenant, flags.syncing.cordon_mirrors, report).await;
+    if flags.usage.resource_metrics {
+        surroundings::metrics(&tenant, &super_, report).await;
+    }
+    surroundings::service_ranges(&tenant, &super_, report).await;
+    surroundings::scheduler(&tenant, &flags.nodes, report).await;
     surroundings::real_nodes(&tenant, report).await;
     Some(())
 }
 
-async fn reach(flags: &Flags, side: Side, gate: &Arc<Gate>, report: &mut Report) -> Option<(Cluster, Value)> {
+async fn reach(flags: &Flags, side: Side, switch: &Arc<WriteSwitch>, report: &mut Report) -> Option<(Cluster, Value)> {
     let cluster =
-        report.require("reachability", connect::open(&flags.connection, side, gate, Arc::new(|_, _| {})).await)?;
+        report.require("reachability", connect::open(&flags.connection, side, switch, Arc::new(|_, _| {})).await)?;
     let version = cluster.read("/version").await.map_err(|source| Error::Access { side, source });
     let version = report.require("reachability", version)?;
     report.add("reachability", Level::Ok, format!("the {side} answers at {}", cluster.transport.server()));
@@ -146,20 +156,20 @@ async fn reach(flags: &Flags, side: Side, gate: &Arc<Gate>, report: &mut Report)
 }
 
 /// A role can be tried only where it is bound, and binding it would be a change.
-async fn ask_inside(
-    flags: &Flags,
-    host: &Cluster,
-    ready: Option<&str>,
-    settings: Option<&Settings>,
-    report: &mut Report,
-) {
+async fn ask_inside(flags: &Flags, super_: &Cluster, ready: Option<&str>, rights: &[Right], report: &mut Report) {
     match (&flags.policy.namespace_role, ready) {
         (None, _) => {
             let place = "in all namespaces of the super cluster (or set --namespace-role)";
-            ask(host, place, permissions::inside("", settings), report).await;
+            ask(super_, place, permissions::in_place(rights, Place::Copies, ""), report).await;
         }
         (Some(role), Some(namespace)) => {
-            ask(host, &format!("in the ClusterRole {role}"), permissions::inside(namespace, settings), report).await;
+            ask(
+                super_,
+                &format!("in the ClusterRole {role}"),
+                permissions::in_place(rights, Place::Copies, namespace),
+                report,
+            )
+            .await;
         }
         (Some(role), None) => {
             let message =

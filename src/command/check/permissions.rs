@@ -1,40 +1,15 @@
-//! Every right that the syncer uses. The roles in `manifests/` grant these.
+//! Every right that the syncer uses: those that the kinds declare, and those that its flags add.
 
-use crate::api::kubeconfig::Side;
 use crate::api::{self, Cluster, Kind, Resource, Write};
 use crate::command::flags::Flags;
-use crate::sync::Settings;
+use crate::kinds;
+use crate::sync::rights::Right;
+use crate::sync::{Feature, Offers, Place};
 use crate::translate::names::{ACCESS_BINDING, TenantName};
-use crate::translate::node::EVICTION_GUARD;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
-/// Verbs, and the resources that they apply to, as `RESOURCE[.GROUP][/SUBRESOURCE]`.
-type Rule = (&'static str, &'static str);
-
-const READ: &str = "get list watch";
-const MIRROR: &str = "get list watch create update delete";
-
-const TENANT: [Rule; 10] = [
-    (READ, "namespaces secrets configmaps endpoints endpointslices.discovery.k8s.io"),
-    (READ, "poddisruptionbudgets.policy networkpolicies.networking.k8s.io"),
-    ("get list watch update", "services persistentvolumeclaims"),
-    ("get list watch delete", "pods"),
-    ("get list watch create patch", "events"),
-    ("get", "serviceaccounts"),
-    ("create", "pods/binding serviceaccounts/token"),
-    ("update", "pods/status services/status persistentvolumeclaims/status nodes/status"),
-    (MIRROR, "nodes persistentvolumes storageclasses.storage.k8s.io"),
-    ("patch", "persistentvolumes"),
-];
-const SUPER: [Rule; 2] = [(MIRROR, "namespaces"), (READ, "nodes storageclasses.storage.k8s.io")];
-const SUPER_NAMESPACE: [Rule; 6] = [
-    (MIRROR, "pods secrets configmaps services endpoints persistentvolumeclaims"),
-    (MIRROR, "endpointslices.discovery.k8s.io poddisruptionbudgets.policy"),
-    ("patch", "secrets"),
-    ("get list watch create", "events"),
-    ("get create update", "serviceaccounts"),
-    ("list", "resourcequotas"),
-];
 const REVIEW: Kind = Kind(&Resource {
     group: "authorization.k8s.io",
     version: "v1",
@@ -43,7 +18,7 @@ const REVIEW: Kind = Kind(&Resource {
 });
 
 /// One verb on one resource.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Permission {
     pub verb: &'static str,
     pub resource: String,
@@ -51,88 +26,72 @@ pub struct Permission {
     pub namespace: String,
     pub name: String,
     /// What fails without it, if the syncer works otherwise.
+    #[serde(skip)]
     pub only_for: Option<&'static str>,
 }
 
-#[derive(Default)]
-struct List(Vec<Permission>);
+/// The namespace and name of the Lease for `--leader-elect`.
+pub type Lease<'a> = (&'a str, &'a str);
 
-impl List {
-    fn add(&mut self, verbs: &'static str, resources: &str, like: &Permission) {
-        for resource in resources.split(' ') {
-            self.0.extend(verbs.split(' ').map(|verb| Permission { verb, resource: resource.into(), ..like.clone() }));
-        }
-    }
-}
-
-/// What the syncer needs on one side, outside the super namespaces.
-pub fn outside(side: Side, flags: &Flags, settings: Option<&Settings>, lease: (&str, &str)) -> Vec<Permission> {
-    let (mut list, anywhere) = (List::default(), Permission::default());
-    let within = |namespace: &str, name: &str| Permission {
-        namespace: namespace.into(),
-        name: name.into(),
-        ..Permission::default()
-    };
-    let extra_kinds = settings.map_or(&[][..], |settings| &settings.extra_kinds);
-    let rules: &[Rule] = if side == Side::Tenant { &TENANT } else { &SUPER };
-    rules.iter().for_each(|(verbs, resources)| list.add(verbs, resources, &anywhere));
-    if extra_kinds.iter().any(|extra| extra.kind == Kind::INGRESS) {
-        list.add(if side == Side::Tenant { MIRROR } else { READ }, &Kind::INGRESS_CLASS.resource(), &anywhere);
-    }
-    if side == Side::Tenant {
-        list.add("create patch", &Kind::LEASE.resource(), &within("kube-node-lease", ""));
-        for extra in extra_kinds {
-            list.add(READ, &extra.kind.resource(), &anywhere);
-            list.add("update", &(extra.kind.resource() + if extra.has_status { "/status" } else { "" }), &anywhere);
-        }
-        let guard = Permission { only_for: Some("keeping pods while the syncer is away"), ..Permission::default() };
-        for kind in [Kind::ADMISSION_POLICY, Kind::ADMISSION_BINDING] {
-            list.add("create", &kind.resource(), &guard);
-            list.add("get patch", &kind.resource(), &Permission { name: EVICTION_GUARD.into(), ..guard.clone() });
-        }
-        let reviews = "tokenreviews.authentication.k8s.io subjectaccessreviews.authorization.k8s.io";
-        list.add("create", reviews, &Permission { only_for: Some("logs and exec"), ..anywhere });
-        return list.0;
+/// `set_up` has the objects that go into each super namespace.
+pub fn rights(flags: &Flags, offers: &Offers, set_up: &[(Kind, Value)], lease: Lease<'_>) -> Vec<Right> {
+    let registry = kinds::registry(offers);
+    let mut rights = Vec::from_iter(registry.declarations().iter().flat_map(|it| it.rights.iter().cloned()));
+    rights.extend(set_up.iter().map(|(kind, _)| Right::to(Place::Copies, "get create update", kind.resource())));
+    let reviews = "tokenreviews.authentication.k8s.io subjectaccessreviews.authorization.k8s.io";
+    rights.extend([
+        Right::to(Place::Tenant, "create", reviews).only_for("logs and exec"),
+        Right::to(Place::Copies, "get", "pods/log").only_for("logs"),
+        Right::to(Place::Copies, "get create", "pods/exec pods/attach pods/portforward")
+            .only_for("exec, attach and port-forward"),
+        Right::to(Place::Super, "get", "nodes/metrics nodes/stats").with(Feature::KubeletStats),
+    ]);
+    let ranges =
+        |place| Right::to(place, "list", "servicecidrs.networking.k8s.io").only_for("comparing service ranges");
+    rights.extend([Place::Tenant, Place::Super].map(ranges));
+    if let Some((namespace, name)) = &flags.network.advertise_service {
+        rights.push(Right::to(Place::Super, "get", "services").within(namespace).named(name));
     }
     if flags.operation.leader_elect {
-        list.add("create", &Kind::LEASE.resource(), &within(lease.0, ""));
-        list.add("get update", &Kind::LEASE.resource(), &within(lease.0, lease.1));
-        let watched = Permission { only_for: Some("a quick takeover"), ..within(lease.0, lease.1) };
-        list.add("list watch", &Kind::LEASE.resource(), &watched);
+        let leases = |verbs| Right::to(Place::Super, verbs, Kind::LEASE.resource()).within(lease.0);
+        let watch = leases("list watch").named(lease.1).only_for("a quick takeover");
+        rights.extend([leases("create"), leases("get update").named(lease.1), watch]);
     }
     if let Some(role) = &flags.policy.namespace_role {
-        list.add("create", &Kind::ROLE_BINDING.resource(), &anywhere);
-        list.add("get delete", &Kind::ROLE_BINDING.resource(), &within("", ACCESS_BINDING));
-        list.add("bind", "clusterroles.rbac.authorization.k8s.io", &within("", role));
+        let bindings = |verbs| Right::to(Place::Super, verbs, Kind::ROLE_BINDING.resource());
+        let bind = Right::to(Place::Super, "bind", "clusterroles.rbac.authorization.k8s.io").named(role);
+        rights.extend([bindings("create"), bindings("get delete").named(ACCESS_BINDING), bind]);
     }
-    list.0
+    let features = flags.features();
+    rights.retain(|right| right.feature.is_none_or(|feature| features.contains(&feature)));
+    rights
 }
 
-/// What the syncer needs in each super namespace, asked of this one.
-pub fn inside(namespace: &str, settings: Option<&Settings>) -> Vec<Permission> {
-    let (mut list, here) = (List::default(), Permission { namespace: namespace.into(), ..Permission::default() });
-    SUPER_NAMESPACE.iter().for_each(|(verbs, resources)| list.add(verbs, resources, &here));
-    if let Some(settings) = settings {
-        settings.extra_kinds.iter().for_each(|extra| list.add(MIRROR, &extra.kind.resource(), &here));
-        settings.template.iter().for_each(|(kind, _)| list.add("get create update", &kind.resource(), &here));
+/// The rights in one place, verb by verb. Those in super namespaces are asked of `super_namespace`.
+pub fn in_place(rights: &[Right], place: Place, super_namespace: &str) -> Vec<Permission> {
+    let mut permissions = BTreeSet::new();
+    for Right { verbs, resources, namespace, name, only_for, .. } in rights.iter().filter(|right| right.place == place)
+    {
+        let namespace = if place == Place::Copies { super_namespace } else { namespace };
+        for (verb, resource) in verbs.split(' ').flat_map(|verb| resources.split(' ').map(move |it| (verb, it.into())))
+        {
+            permissions.insert(Permission {
+                verb,
+                resource,
+                namespace: namespace.into(),
+                name: name.clone(),
+                only_for: *only_for,
+            });
+        }
     }
-    for (verbs, resources, feature) in [
-        ("update", "pods/status", "readiness gates"),
-        ("update", "pods/resize", "resizing pods"),
-        ("update", "pods/ephemeralcontainers", "kubectl debug"),
-        ("get", "pods/log", "logs"),
-        ("get create", "pods/exec pods/attach pods/portforward", "exec, attach and port-forward"),
-    ] {
-        list.add(verbs, resources, &Permission { only_for: Some(feature), ..here.clone() });
-    }
-    list.0
+    permissions.into_iter().collect()
 }
 
 /// The right that `manifests/cluster/fence.yaml` asks for on every write of a namespace, if it applies to this user.
-pub async fn behind_fence(host: &Cluster, tenant: &TenantName, flags: &Flags) -> Option<Permission> {
+pub async fn behind_fence(super_: &Cluster, tenant: &TenantName, flags: &Flags) -> Option<Permission> {
     let may = async |verb| {
         let right = Permission { verb, resource: "fences.syncer.internal".into(), ..Permission::default() };
-        right.is_granted(host).await.unwrap_or_default()
+        right.is_granted(super_).await.unwrap_or_default()
     };
     (may("obey").await && !may("skip").await).then(|| Permission {
         verb: "use",
@@ -162,3 +121,6 @@ impl Permission {
         format!("{}{}{}", self.resource, part("named", &self.name), part("in", &self.namespace))
     }
 }
+
+#[cfg(test)]
+mod tests;

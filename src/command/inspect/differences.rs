@@ -1,6 +1,5 @@
 //! The fields in which a copy differs from its original.
 
-use crate::api::Kind;
 use crate::translate::json::{fields, find, is_blank, items, text};
 use crate::translate::marks;
 use serde::Serialize;
@@ -15,17 +14,17 @@ pub struct Difference {
 }
 
 /// Includes what the super cluster's own admission has changed.
-pub fn between(kind: Kind, original: &Value, copy: &Value) -> Vec<Difference> {
+pub fn between(is_confidential: bool, original: &Value, copy: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
-    compare("", &shown(kind, original), &shown(kind, copy), &mut found);
+    compare("", &shown(is_confidential, original), &shown(is_confidential, copy), &mut found);
     found
 }
 
 /// Of a Secret or ConfigMap, nothing that could hold its data: an annotation may repeat it.
-fn shown(kind: Kind, object: &Value) -> Value {
+fn shown(is_confidential: bool, object: &Value) -> Value {
     let metadata = &object["metadata"];
     let mut shown = json!({"metadata": {"name": metadata["name"], "namespace": metadata["namespace"]}});
-    if kind == Kind::SECRET || kind == Kind::CONFIG_MAP {
+    if is_confidential {
         shown["type"] = object["type"].clone();
         return shown;
     }
@@ -64,13 +63,13 @@ mod tests {
     fn list_items_are_matched_by_name() {
         let original = json!({"spec": {"containers": [{"name": "a", "image": "1"}]}, "status": 1});
         let copy = json!({"spec": {"containers": [{"name": "b"}, {"name": "a", "image": "2"}]}, "status": 2});
-        let paths = Vec::from_iter(between(Kind::POD, &original, &copy).into_iter().map(|it| it.path));
+        let paths = Vec::from_iter(between(false, &original, &copy).into_iter().map(|it| it.path));
         assert_eq!(paths, ["spec.containers[a].image", "spec.containers[b]"]);
     }
 
     #[test]
     fn nothing_of_a_secrets_data_shows() {
         let secret = |data: &str| json!({"metadata": {"annotations": {"a": data}}, "data": {"k": data}});
-        assert_eq!(between(Kind::SECRET, &secret("old"), &secret("new")), []);
+        assert_eq!(between(true, &secret("old"), &secret("new")), []);
     }
 }

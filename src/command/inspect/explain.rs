@@ -1,13 +1,14 @@
 //! `syncer explain`: one object, its copy, and what stands between them.
 
-use super::Inspector;
 use super::differences::{self, Difference};
-use super::state::State;
+use super::inspector::Inspector;
+use super::state::Entry;
 use crate::api::{Kind, Object};
 use crate::command::Error;
 use crate::command::flags::{self, Flags};
 use crate::command::output::{Output, say, table};
-use crate::translate::{marks, names, pod, references};
+use crate::sync::inspect::{Inspected, State};
+use crate::translate::{marks, names};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -71,24 +72,47 @@ pub async fn run(args: &Args) -> Result<(), Error> {
     let (kind, name) = &args.object;
     let namespace = args.namespace.clone().unwrap_or_else(|| inspector.tenant.transport.namespace());
     let offered = inspector.tenant.find_resource(kind).await?.map(|offered| offered.kind);
-    let Some(kind) = inspector.settings.copied_kinds().find(|copied| Some(*copied) == offered) else {
-        let kinds = Vec::from_iter(inspector.settings.copied_kinds().map(|kind| kind.0.plural)).join(", ");
+    let is_it = |entry: &Entry| {
+        offered.map(Kind::name) == Some(entry.kind)
+            && entry.name == *name
+            && ["", &namespace].contains(&&*entry.namespace)
+    };
+    let offer = inspector.offered().await?.into_iter().find(is_it);
+    let copied = offered.and_then(|kind| inspector.registry.find_copied(kind));
+    let original = match copied {
+        Some((kind, _)) => inspector.tenant.get(kind, &namespace, name).await?,
+        None => None,
+    };
+    if let (Some(Entry { kind, namespace, name, state, reason }), None) = (offer, &original) {
+        let (copy, dependencies, translated, events) = Default::default();
+        args.output.print(
+            &Explanation { kind, namespace, name, state, reason, copy, dependencies, translated, events },
+            print,
+        );
+        return Ok(());
+    }
+    let Some(inspected @ (kind, _)) = copied else {
+        let kinds = Vec::from_iter(inspector.registry.copied().map(|(kind, _)| kind.0.plural)).join(", ");
         return Err(Error::Refused(format!("{kind} is none of the kinds that are copied: {kinds}")));
     };
-    let original = inspector.tenant.get(kind, &namespace, name).await?;
     let original = original.ok_or_else(|| Error::Refused(format!("the tenant has no {kind} {name} in {namespace}")))?;
-    args.output.print(&inspector.explain(kind, &original).await?, print);
+    args.output.print(&inspector.explain(inspected, &original).await?, print);
     Ok(())
 }
 
 impl Inspector {
-    async fn explain(&self, kind: Kind, original: &Object) -> Result<Explanation, Error> {
+    async fn explain(
+        &self,
+        inspected @ (kind, inspect): Inspected<'_>,
+        original: &Object,
+    ) -> Result<Explanation, Error> {
         let (slot, value) = (self.slot(kind, original).await?, original.value().unwrap_or_default());
-        let (mut state, mut reason) = self.state(kind, original, slot.as_ref());
+        let (mut state, mut reason) = self.state(inspected, original, slot.as_ref());
         let is_its = |origin: marks::Origin| origin.uid == *original.uid;
         let copy = slot.filter(|slot| marks::origin(&self.rules.tenant, kind, slot).is_some_and(is_its));
         if copy.is_none()
-            && self.needing_copies(kind, &original.namespace).await?.iter().all(|it| it.uid != original.uid)
+            && state != State::Synced
+            && self.needing_copies(inspected, &original.namespace).await?.iter().all(|it| it.uid != original.uid)
         {
             (state, reason) = (State::Skipped, "The super cluster has no use for a copy of it".into());
         }
@@ -100,8 +124,11 @@ impl Inspector {
             name: original.name.to_string(),
             state,
             reason,
-            dependencies: self.dependencies(kind, &original.namespace, &value).await?,
-            translated: copy.as_ref().map(|(copy, _)| differences::between(kind, &value, copy)).unwrap_or_default(),
+            dependencies: self.dependencies(inspected, &original.namespace, &value).await?,
+            translated: copy
+                .as_ref()
+                .map(|(copy, _)| differences::between(inspect.is_confidential(), &value, copy))
+                .unwrap_or_default(),
             copy: copy.map(|(value, copy)| Location {
                 namespace: copy.namespace.to_string(),
                 name: copy.name.to_string(),
@@ -113,19 +140,22 @@ impl Inspector {
 
     async fn slot(&self, kind: Kind, original: &Object) -> Result<Option<Object>, Error> {
         let Some(namespace) = self.readable_namespace(&original.namespace) else { return Ok(None) };
-        Ok(self.host.get(kind, namespace, &names::copy_name(kind, &original.name)).await?)
+        Ok(self.super_.get(kind, namespace, &names::copy_name(kind, &original.name)).await?)
     }
 
-    async fn dependencies(&self, kind: Kind, namespace: &str, value: &Value) -> Result<Vec<Dependency>, Error> {
-        let mut named = Vec::new();
-        if kind == Kind::POD || kind == Kind::INGRESS {
-            named.extend(references::of(kind, value).into_iter().map(|reference| (reference.kind, reference.name)));
-            named.extend(pod::claims(value).into_iter().map(|(name, _)| (Kind::CLAIM, name)));
-        }
+    async fn dependencies(
+        &self,
+        (kind, inspect): Inspected<'_>,
+        namespace: &str,
+        value: &Value,
+    ) -> Result<Vec<Dependency>, Error> {
+        let references = self.registry.catalog.get(kind).and_then(|traits| traits.references);
+        let named = references.into_iter().flat_map(|references| (references.of)(value)).map(|it| (it.kind, it.name));
         let mut dependencies = Vec::new();
-        for (kind, name) in named {
+        for (kind, name) in named.chain(inspect.dependencies(value)) {
+            let Some(inspected) = self.registry.find_copied(kind) else { continue };
             let state = match self.tenant.get(kind, namespace, &name).await? {
-                Some(original) => self.state(kind, &original, self.slot(kind, &original).await?.as_ref()).0,
+                Some(original) => self.state(inspected, &original, self.slot(kind, &original).await?.as_ref()).0,
                 None => State::Missing,
             };
             dependencies.push(Dependency { kind: kind.name(), name, state });

@@ -1,20 +1,20 @@
 //! `syncer status`: how many objects of each kind are synced, waiting and refused.
 
-use super::Inspector;
-use super::state::State;
+use super::inspector::Inspector;
+use super::offers::Use;
+use super::state::Entry;
 use crate::api::{Kind, Object};
 use crate::command::Error;
 use crate::command::flags::{self, Flags};
 use crate::command::output::{Output, say, table};
-use crate::sync::CopyMode;
-use crate::translate::json::is_blank;
-use crate::translate::{endpoints, names, references};
+use crate::sync::inspect::{Inspected, State};
+use crate::translate::names;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 const NAMESPACES_AT_ONCE: usize = 4;
-const PROBLEMS_SHOWN: usize = 20;
+const ENTRIES_SHOWN: usize = 20;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -33,6 +33,11 @@ struct Status {
     tenant: String,
     kinds: Vec<Counts>,
     problems: Vec<Entry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    quota: Vec<Use>,
+    /// What the tenant gets from the super cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    offered: Vec<Entry>,
 }
 
 #[derive(Serialize)]
@@ -41,15 +46,6 @@ struct Counts {
     synced: usize,
     waiting: usize,
     refused: usize,
-}
-
-#[derive(Serialize)]
-struct Entry {
-    kind: &'static str,
-    namespace: String,
-    name: String,
-    state: State,
-    reason: String,
 }
 
 pub async fn run(args: &Args) -> Result<(), Error> {
@@ -67,56 +63,43 @@ pub async fn run(args: &Args) -> Result<(), Error> {
         let [synced, waiting, refused] = [State::Synced, State::Waiting, State::Refused].map(count);
         Counts { kind: kind.name(), synced, waiting, refused }
     };
-    let kinds = [Kind::NAMESPACE].into_iter().chain(inspector.settings.copied_kinds()).map(counts).collect();
+    let kinds = inspector.registry.inspected().map(|(kind, _)| counts(kind)).collect();
     entries.retain(|entry| matches!(entry.state, State::Waiting | State::Refused));
-    args.output.print(&Status { tenant: inspector.rules.tenant.to_string(), kinds, problems: entries }, print);
+    let (quota, mut offered) = (inspector.quota().await?, inspector.offered().await?);
+    offered.retain(|entry| args.namespace.as_ref().is_none_or(|only| entry.namespace == *only));
+    let tenant = inspector.rules.tenant.to_string();
+    args.output.print(&Status { tenant, kinds, problems: entries, quota, offered }, print);
     Ok(())
 }
 
 impl Inspector {
     /// A namespace and everything in it. One namespace at a time bounds the memory that Secrets take.
     async fn survey(&self, namespace: &Object) -> Result<Vec<Entry>, Error> {
-        let entry = |kind: Kind, original: &Object, slot: Option<&Object>| {
-            let (state, reason) = self.state(kind, original, slot);
+        let entry = |inspected: Inspected<'_>, original: &Object, slot: Option<&Object>| {
+            let (state, reason) = self.state(inspected, original, slot);
             let (namespace, name) = (original.namespace.to_string(), original.name.to_string());
-            Entry { kind: kind.name(), namespace, name, state, reason }
+            Entry { kind: inspected.0.name(), namespace, name, state, reason }
         };
-        let copy = self.namespaces.get(&self.rules.tenant.namespace(&namespace.name));
-        let mut entries = vec![entry(Kind::NAMESPACE, namespace, copy)];
-        for kind in self.settings.copied_kinds() {
-            let originals = self.needing_copies(kind, &namespace.name).await?;
+        let mut entries = Vec::new();
+        for inspected @ (kind, _) in self.registry.inspected() {
+            if kind == Kind::NAMESPACE {
+                entries.push(entry(
+                    inspected,
+                    namespace,
+                    self.namespaces.get(&self.rules.tenant.namespace(&namespace.name)),
+                ));
+                continue;
+            }
+            let originals = self.needing_copies(inspected, &namespace.name).await?;
             let slots = match self.readable_namespace(&namespace.name).filter(|_| !originals.is_empty()) {
-                Some(super_namespace) => self.host.list(kind, super_namespace, &[]).await?,
+                Some(super_namespace) => self.super_.list(kind, super_namespace, &[]).await?,
                 None => Vec::new(),
             };
             let slots: HashMap<&str, &Object> = slots.iter().map(|slot| (&*slot.name, slot)).collect();
             let slot_of = |original: &Object| slots.get(&*names::copy_name(kind, &original.name)).copied();
-            entries.extend(originals.iter().map(|original| entry(kind, original, slot_of(original))));
+            entries.extend(originals.iter().map(|original| entry(inspected, original, slot_of(original))));
         }
         Ok(entries)
-    }
-
-    /// The tenant's objects of a kind, less those that the syncer never copies.
-    pub(super) async fn needing_copies(&self, kind: Kind, namespace: &str) -> Result<Vec<Object>, Error> {
-        let selector = if kind == Kind::ENDPOINT_SLICE { endpoints::UNMANAGED_SLICES } else { "" };
-        let mut originals = self.tenant.list(kind, namespace, &[("labelSelector", selector)]).await?;
-        let mut wanted: HashSet<String> = HashSet::new();
-        if kind == Kind::ENDPOINTS && !originals.is_empty() {
-            let mut services = self.tenant.list(Kind::SERVICE, namespace, &[]).await?;
-            services.retain(|service| service.value().is_ok_and(|service| is_blank(&service["spec"]["selector"])));
-            wanted.extend(services.iter().map(|service| service.name.to_string()));
-        } else if self.settings.copy == CopyMode::Referenced && (kind == Kind::SECRET || kind == Kind::CONFIG_MAP) {
-            for referrer in self.settings.copied_kinds().filter(|kind| *kind == Kind::POD || *kind == Kind::INGRESS) {
-                for object in self.tenant.list(referrer, namespace, &[]).await? {
-                    let named = references::of(referrer, &object.value().unwrap_or_default()).into_iter();
-                    wanted.extend(named.filter(|named| named.kind == kind).map(|named| named.name));
-                }
-            }
-        } else {
-            return Ok(originals);
-        }
-        originals.retain(|original| wanted.contains(&*original.name));
-        Ok(originals)
     }
 }
 
@@ -128,16 +111,26 @@ fn print(status: &Status) {
         "",
         [["KIND", "SYNCED", "WAITING", "REFUSED"].map(String::from)].into_iter().chain(status.kinds.iter().map(row)),
     );
-    if status.problems.is_empty() {
+    if !status.quota.is_empty() {
+        say("");
+        let rows = status.quota.iter().map(|Use { resource, used, limit }| [resource, used, limit].map(String::clone));
+        table("", [["QUOTA", "USED", "LIMIT"].map(String::from)].into_iter().chain(rows));
+    }
+    print_entries("OFFERED", &status.offered);
+    print_entries("OBJECT", &status.problems);
+}
+
+fn print_entries(title: &str, entries: &[Entry]) {
+    if entries.is_empty() {
         return;
     }
     say("");
     let row = |Entry { kind, namespace, name, state, reason }: &Entry| {
         [namespace.clone(), format!("{}/{name}", kind.to_lowercase()), state.word(), reason.clone()]
     };
-    let rows = status.problems.iter().take(PROBLEMS_SHOWN).map(row);
-    table("", [["NAMESPACE", "OBJECT", "STATE", "REASON"].map(String::from)].into_iter().chain(rows));
-    if status.problems.len() > PROBLEMS_SHOWN {
-        say(format_args!("and {} more: -o json lists all", status.problems.len() - PROBLEMS_SHOWN));
+    let rows = entries.iter().take(ENTRIES_SHOWN).map(row);
+    table("", [["NAMESPACE", title, "STATE", "REASON"].map(String::from)].into_iter().chain(rows));
+    if entries.len() > ENTRIES_SHOWN {
+        say(format_args!("and {} more: -o json lists all", entries.len() - ENTRIES_SHOWN));
     }
 }

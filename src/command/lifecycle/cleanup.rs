@@ -1,17 +1,20 @@
 //! `syncer cleanup`: removes a retired tenant from the super cluster.
 
-use super::{Common, copied_kinds, edit, is_in_use, served_elsewhere};
+use super::common::{Common, edit, recorded_registry, refuse_other_pairing};
 use crate::api::kubeconfig::Side;
-use crate::api::{Cluster, Kind, Object};
+use crate::api::{Cluster, Kind, Object, Write};
 use crate::command::flags::{self, Connection, Lease};
 use crate::command::output::say;
 use crate::command::{Error, connect};
 use crate::election::{Held, RENEWAL_INTERVAL, lease_name};
-use crate::translate::claim::{FINALIZER, has_finalizer};
-use crate::translate::json::{at, retain};
-use crate::translate::marks::{self, Marks};
+use crate::kinds::{claim, pod};
+use crate::sync::Catalog;
+use crate::sync::data::{DataObject, has_finalizer, held_in, put_finalizer};
+use crate::sync::fixture::Fixture;
+use crate::sync::pairing::evidence;
+use crate::translate::marks::{self, Marks, is_in_use};
 use crate::translate::names::TenantName;
-use crate::translate::token;
+use serde_json::json;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
@@ -24,12 +27,15 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Args {
     #[command(flatten)]
     common: Common,
-    /// Delete claims and their data too; without this, a namespace with claims is emptied of all else and kept
+    /// Delete claims, snapshots and their data too; without this, a namespace with any is emptied of all else and kept
     #[arg(long)]
     delete_claims: bool,
     /// How long to wait for the namespaces to go; with 0, not at all
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = flags::duration)]
     timeout: Duration,
+    /// First scale the Deployment syncer in syncer-<tenant> to zero
+    #[arg(long, requires = "yes")]
+    stop_syncer: bool,
     #[command(flatten)]
     lease: Lease,
     #[command(flatten)]
@@ -38,16 +44,22 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> Result<(), Error> {
     let name = args.connection.tenant_name.as_ref().ok_or(Error::Refused("--tenant-name is required".into()))?;
-    let host = connect::open(&args.connection, Side::Super, &Arc::default(), Arc::new(|_, _| {})).await?;
-    let namespaces = connect::super_namespaces(&host, name).await?;
-    refuse_while_led(&host, name, &args.lease).await?;
-    let kinds = copied_kinds(&host, &namespaces).await?;
+    let super_ = connect::open(&args.connection, Side::Super, &Arc::default(), Arc::new(|_, _| {})).await?;
+    if args.stop_syncer {
+        stop_syncer(&super_, name).await?;
+    }
+    let namespaces =
+        evidence::super_namespaces(&super_, name).await.map_err(|source| Error::access(&super_, source))?;
+    refuse_while_led(&super_, name, &args.lease).await?;
+    let catalog = recorded_registry(&super_, &namespaces).await?.catalog;
 
     let (mut doomed, mut kept) = (Vec::new(), Vec::new());
     for namespace in &namespaces {
-        let claims =
-            if is_in_use(namespace) { host.list(Kind::CLAIM, &namespace.name, &[]).await? } else { Vec::new() };
-        let claims = Vec::from_iter(claims.iter().filter(|claim| !claim.deleting).map(|claim| &*claim.name)).join(", ");
+        let held = if is_in_use(namespace) { held_in(&super_, &catalog, &namespace.name).await? } else { Vec::new() };
+        let named = |(_, data, it): &DataObject| {
+            if data.is_adoptable { it.name.to_string() } else { format!("{} {}", data.noun, it.name) }
+        };
+        let claims = Vec::from_iter(held.iter().map(named)).join(", ");
         let keep = !claims.is_empty() && !args.delete_claims;
         match claims.as_str() {
             "" => say(format_args!("delete namespace {}", namespace.name)),
@@ -56,16 +68,24 @@ pub async fn run(args: &Args) -> Result<(), Error> {
         }
         if keep { &mut kept } else { &mut doomed }.push(namespace);
     }
-    let finalized = match timeout(TENANT_DEADLINE, finalized_claims(args, &host, name, &namespaces)).await {
+    let finalized = match timeout(TENANT_DEADLINE, finalized_claims(args, &namespaces, &catalog)).await {
         Ok(Ok(found)) => Some(found),
+        Ok(Err(mix_up @ Error::Flag { .. })) => return Err(mix_up),
         Ok(Err(why)) => leave_tenant(why),
         Err(_) => leave_tenant("it does not answer"),
     };
     let claims = finalized.as_ref().map_or(&[][..], |(_, claims)| claims);
-    claims
-        .iter()
-        .for_each(|claim| say(format_args!("remove the finalizer of claim {}/{}", claim.namespace, claim.name)));
-    if namespaces.is_empty() && claims.is_empty() {
+    for (kind, _, claim) in claims {
+        say(format_args!("remove the finalizer of {kind} {}/{}", claim.namespace, claim.name));
+    }
+    let fixtures = match &finalized {
+        Some((tenant, _)) => fixtures_in(tenant, &catalog).await?,
+        None => Vec::new(),
+    };
+    for fixture in &fixtures {
+        say(format_args!("delete the tenant's {} {}", fixture.kind, fixture.name));
+    }
+    if namespaces.is_empty() && claims.is_empty() && fixtures.is_empty() {
         say(format_args!("The super cluster has nothing of tenant {name}."));
         return Ok(());
     }
@@ -74,32 +94,47 @@ pub async fn run(args: &Args) -> Result<(), Error> {
     }
 
     if let Some((tenant, claims)) = &finalized {
-        for claim in claims {
-            edit(tenant, Kind::CLAIM, claim, |claim| retain(at(claim, "metadata"), "finalizers", |it| it != FINALIZER))
-                .await?;
+        for (kind, data, claim) in claims {
+            edit(tenant, *kind, claim, |claim| put_finalizer(claim, data.finalizer, false)).await?;
+        }
+        for fixture in &fixtures {
+            fixture.remove(tenant).await?;
         }
     }
     for namespace in doomed.iter().filter(|namespace| !namespace.deleting) {
-        host.delete(Kind::NAMESPACE, namespace, None).await?;
+        super_.delete(Kind::NAMESPACE, namespace, None).await?;
     }
     for namespace in &kept {
-        empty(&host, name, &namespace.name, &kinds).await?;
+        empty(&super_, name, &namespace.name, &catalog).await?;
     }
-    wait_gone(&host, name, &doomed, args.timeout).await?;
+    wait_gone(&super_, name, &doomed, args.timeout).await?;
     if !kept.is_empty() {
         say(format_args!("Namespaces kept for their claims: {}. --delete-claims removes them.", kept.len()));
     }
     Ok(())
 }
 
+/// Waits until no replica could take the Lease, and the last leader has had the time to give it up.
+async fn stop_syncer(super_: &Cluster, tenant: &TenantName) -> Result<(), Error> {
+    let (home, none) = (format!("syncer-{tenant}"), json!({"spec": {"replicas": 0}}));
+    let is_active = |deployment: Object| deployment.value().is_ok_and(|it| it["status"]["replicas"].as_u64() > Some(0));
+    while super_.get(Kind::DEPLOYMENT, &home, "syncer").await?.is_some_and(is_active) {
+        super_.write(Kind::DEPLOYMENT, &home, "syncer", Write::Patch(&none)).await?;
+        sleep(Duration::from_secs(2)).await;
+    }
+    Ok(())
+}
+
 /// A syncer would make everything again. The operator's kubeconfig seldom names the Lease's namespace, so all are searched.
-async fn refuse_while_led(host: &Cluster, tenant: &TenantName, flag: &Lease) -> Result<(), Error> {
+async fn refuse_while_led(super_: &Cluster, tenant: &TenantName, flag: &Lease) -> Result<(), Error> {
     let name = lease_name(tenant);
-    let leases = match host.list(Kind::LEASE, "", &[("fieldSelector", &format!("metadata.name={name}"))]).await {
+    let leases = match super_.list(Kind::LEASE, "", &[("fieldSelector", &format!("metadata.name={name}"))]).await {
         Err(error) if error.is_unauthorized() => {
             // The manifests keep it in a namespace of its own name.
-            let found =
-                [host.get(Kind::LEASE, &flag.namespace(host), &name).await, host.get(Kind::LEASE, &name, &name).await];
+            let found = [
+                super_.get(Kind::LEASE, &flag.namespace(super_), &name).await,
+                super_.get(Kind::LEASE, &name, &name).await,
+            ];
             match found {
                 [Err(error), Err(_)] => {
                     return Err(Error::Refused(format!(
@@ -115,7 +150,7 @@ async fn refuse_while_led(host: &Cluster, tenant: &TenantName, flag: &Lease) -> 
         // The holder's clock may be behind ours, so an old time needs a second look.
         let is_live = held.is_recent() || {
             sleep(2 * RENEWAL_INTERVAL).await;
-            host.get(Kind::LEASE, &lease.namespace, &name).await?.is_some_and(|now| now.version != lease.version)
+            super_.get(Kind::LEASE, &lease.namespace, &name).await?.is_some_and(|now| now.version != lease.version)
         };
         if is_live {
             return Err(Error::Refused(format!(
@@ -127,35 +162,66 @@ async fn refuse_while_led(host: &Cluster, tenant: &TenantName, flag: &Lease) -> 
     Ok(())
 }
 
-/// The tenant, and its claims that have the syncer's finalizer.
+/// The tenant, and its claims and snapshots that have the syncer's finalizer. Only [`Error::Flag`] stops the cleanup.
 async fn finalized_claims(
     args: &Args,
-    host: &Cluster,
-    name: &TenantName,
     namespaces: &[Object],
-) -> Result<(Cluster, Vec<Object>), Error> {
+    catalog: &Catalog,
+) -> Result<(Cluster, Vec<DataObject>), Error> {
     args.connection.tenant_kubeconfig.as_ref().ok_or(Error::Refused("there is no --tenant-kubeconfig".into()))?;
     let clusters = connect::once(&args.connection).await?;
-    let is_its = |namespace: &Object| Marks::of(namespace).annotations.identity == clusters.identity;
-    if !namespaces.iter().all(is_its) || served_elsewhere(host, name, &clusters.identity).await?.is_some() {
-        return Err(Error::Refused("--tenant-kubeconfig leads to another cluster than the retired one".into()));
+    let is_its = |namespace: &Object| Marks::of(namespace).annotations.identity == clusters.pairing.tenant_identity;
+    let another = "--tenant-kubeconfig leads to another cluster than the retired one";
+    match (namespaces.iter().all(is_its), refuse_other_pairing(&clusters).await) {
+        (true, Ok(())) => {}
+        (true, Err(why @ (Error::Refused(_) | Error::WrongPairing(_)))) => {
+            return Err(Error::Refused(format!("{another}, or to one that has moved: {why}")));
+        }
+        // Two tenants, each with its own name: one of the flags is the other's.
+        (false, Err(Error::Refused(_) | Error::WrongPairing(_))) => {
+            let flag = format!("--tenant-name {}", clusters.pairing.name);
+            let problem =
+                format!("{another}, with a name of its own. Correct either flag, or leave the kubeconfig out");
+            return Err(Error::Flag { flag, problem });
+        }
+        (false, _) => return Err(Error::Refused(another.into())),
+        (true, Err(error)) => return Err(error),
     }
-    let mut claims = clusters.tenant.list(Kind::CLAIM, "", &[]).await?;
-    claims.retain(|claim| claim.value().is_ok_and(|claim| has_finalizer(&claim, FINALIZER)));
+    let mut claims = Vec::new();
+    for (kind, data) in catalog.holding_data() {
+        let is_held = |object: &Object| object.value().is_ok_and(|object| has_finalizer(&object, data.finalizer));
+        match clusters.tenant.list(kind, "", &[]).await {
+            // It has never installed the definition, or the syncer was never given the kind.
+            Err(error) if catalog.may_lack(kind, &error) => {}
+            objects => claims.extend(objects?.into_iter().filter(is_held).map(|object| (kind, data, object))),
+        }
+    }
     Ok((clusters.tenant, claims))
 }
 
+async fn fixtures_in(tenant: &Cluster, catalog: &Catalog) -> Result<Vec<Fixture>, Error> {
+    let mut found = Vec::new();
+    for fixture in &catalog.fixtures {
+        match fixture.occupant(tenant).await {
+            // The syncer's own user has no right to those of a feature that it never had.
+            Err(error) if error.is_unauthorized() => {}
+            occupant => found.extend(occupant?.is_some_and(|object| fixture.is(&object)).then_some(*fixture)),
+        }
+    }
+    Ok(found)
+}
+
 fn leave_tenant<T>(why: impl std::fmt::Display) -> Option<T> {
-    say(format_args!("leave the finalizer {FINALIZER} on the tenant's claims: {why}"));
+    say(format_args!("leave the finalizer {} on the tenant's claims: {why}", claim::FINALIZER));
     None
 }
 
-/// Deletes every copy but the claims, and the pods' tokens. Quotas and the syncer's way in stay.
-async fn empty(host: &Cluster, tenant: &TenantName, namespace: &str, kinds: &[Kind]) -> Result<(), Error> {
-    for kind in kinds.iter().copied().filter(|kind| *kind != Kind::CLAIM) {
-        for object in host.list(kind, namespace, &[("labelSelector", &marks::selector(tenant))]).await? {
-            if marks::origin(tenant, kind, &object).or_else(|| token::owner(tenant, &object)).is_some() {
-                host.delete(kind, &object, None).await?;
+/// Deletes every copy but those that hold data, and the pods' tokens. Quotas and the syncer's way in stay.
+async fn empty(super_: &Cluster, tenant: &TenantName, namespace: &str, catalog: &Catalog) -> Result<(), Error> {
+    for kind in catalog.copied().filter(|traits| traits.data.is_none()).map(|traits| traits.kind) {
+        for object in super_.list(kind, namespace, &[("labelSelector", &marks::selector(tenant))]).await? {
+            if marks::origin(tenant, kind, &object).or_else(|| pod::token_owner(tenant, &object)).is_some() {
+                super_.delete(kind, &object, None).await?;
             }
         }
     }
@@ -163,10 +229,10 @@ async fn empty(host: &Cluster, tenant: &TenantName, namespace: &str, kinds: &[Ki
     Ok(())
 }
 
-async fn wait_gone(host: &Cluster, tenant: &TenantName, doomed: &[&Object], patience: Duration) -> Result<(), Error> {
+async fn wait_gone(super_: &Cluster, tenant: &TenantName, doomed: &[&Object], patience: Duration) -> Result<(), Error> {
     let (deadline, mut shown) = (Instant::now() + patience, None);
     while !doomed.is_empty() {
-        let mut left = connect::super_namespaces(host, tenant).await?;
+        let mut left = evidence::super_namespaces(super_, tenant).await?;
         left.retain(|namespace| doomed.iter().any(|doomed| doomed.name == namespace.name));
         if shown.replace(left.len()) != Some(left.len()) {
             say(format_args!("{} of {} namespaces are gone", doomed.len() - left.len(), doomed.len()));

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use std::time::Duration;
 
 fn key(namespace: &str, name: &str) -> Key {
-    Key::new(Kind::POD, namespace, name)
+    Key::down(Kind::POD, namespace, name)
 }
 
 fn open(share: usize) -> Queue {
@@ -40,13 +40,25 @@ fn a_key_that_is_always_due_starves_nothing() {
     queue.add(key("a", "fresh"), Priority::Fresh);
     queue.add(key("a", "old"), Priority::Background);
     let mut ran = HashSet::new();
-    for _ in 0..2 * COURTESY_TURN {
+    for _ in 0..2 * LOWER_PRIORITY_PERIOD {
         queue.add(key("a", "busy"), Priority::Urgent);
         let key = take(&queue).unwrap();
         queue.done(&key);
         ran.insert(key);
     }
     assert_eq!(ran.len(), 3);
+}
+
+#[test]
+fn namespaces_that_hold_the_whole_pool_keep_no_other_waiting() {
+    let queue = open(24);
+    for number in 0..2000 {
+        queue.add(key(&format!("hung-{}", number / 100), &number.to_string()), Priority::Urgent);
+        while take(&queue).is_some() {}
+    }
+    assert_eq!(queue.state.borrow().running.len(), POOL + 18 * ASSURED);
+    queue.add(key("well", "1"), Priority::Background);
+    assert_eq!(take(&queue), Some(key("well", "1")));
 }
 
 #[test]

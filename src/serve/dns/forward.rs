@@ -15,14 +15,13 @@ use hickory_proto::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpStream, UdpSocket},
     sync::{Semaphore, watch},
     time::timeout,
 };
 use tracing::debug;
 
-use super::zone::Answer;
+use super::{framing, zone::Answer};
 
 /// Short enough to try a second upstream within the five seconds that a client waits.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -147,12 +146,10 @@ async fn over_udp(upstream: SocketAddr, query: &Message, bytes: &[u8]) -> io::Re
 }
 
 async fn over_tcp(upstream: SocketAddr, query: &Message, bytes: &[u8]) -> io::Result<Message> {
-    let length = u16::try_from(bytes.len()).map_err(io::Error::other)?;
     let mut stream = TcpStream::connect(upstream).await?;
-    stream.write_all(&[&length.to_be_bytes(), bytes].concat()).await?;
-    let mut received = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut received).await?;
-    reply_to(query, &received).ok_or_else(|| io::Error::other("the reply is malformed or for another query"))
+    framing::write(&mut stream, bytes).await?;
+    let reply = reply_to(query, &framing::read(&mut stream).await?);
+    reply.ok_or_else(|| io::Error::other("the reply is malformed or for another query"))
 }
 
 fn reply_to(query: &Message, bytes: &[u8]) -> Option<Message> {

@@ -1,30 +1,35 @@
 //! The tenant's DNS server.
 //!
 //! ```text
-//! UDP, TCP ─► handler ─► zone ─► Records      the tenant's names, from the caches of the copies
-//!                └─────► forward ─► upstreams  all others, minus the super cluster's own
+//! UDP, TCP ─► handler ─► zone ─► Records                      the tenant's names, from the caches of the copies
+//!                └─────► answer_cache, forward ─► upstreams   all others, minus the super cluster's own
 //! ```
 
+mod answer_cache;
 mod forward;
+mod framing;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz;
 mod handler;
-mod records;
 mod resolv_conf;
+mod socket;
 mod tcp;
 #[cfg(test)]
 mod tests;
+mod udp;
 mod zone;
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, rc::Rc};
 
 use hickory_proto::rr::Name;
 use tokio::net::{TcpListener, UdpSocket};
 use tracing::warn;
 
-use self::{forward::Forwarder, handler::Handler, zone::Zone};
-pub use self::{
-    records::{Records, Service, Slice},
-    resolv_conf::ResolvConf,
-};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::fuzz::fuzz;
+pub use self::resolv_conf::ResolvConf;
+use self::{forward::Forwarder, handler::Handler, socket::Socket, zone::Zone};
+use crate::kinds::service::records::Records;
 
 /// Why the server cannot start or go on.
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +49,7 @@ pub enum Error {
     },
     /// The UDP socket failed for good.
     #[error("the DNS server stopped: {0}")]
-    Stopped(#[source] hickory_server::net::NetError),
+    Stopped(#[source] io::Error),
 }
 
 /// How to run the server.
@@ -62,7 +67,7 @@ pub struct Options {
 
 /// A DNS server that holds its sockets.
 pub struct Server {
-    udp: UdpSocket,
+    udp: Socket,
     tcp: TcpListener,
     address: SocketAddr,
     handler: Handler,
@@ -70,10 +75,12 @@ pub struct Server {
 
 impl Server {
     /// Opens the sockets. Queries are answered once [`Server::run`] is polled.
-    pub async fn bind(options: Options, records: Arc<dyn Records>) -> Result<Self, Error> {
+    pub async fn bind(options: Options, records: Rc<dyn Records>) -> Result<Self, Error> {
         let Options { listen, cluster_domain, upstreams, resolv_conf } = options;
         let domain = absolute(&cluster_domain).ok_or(Error::Domain(cluster_domain))?;
-        let (udp, tcp, address) = open(listen).await.map_err(|source| Error::Listen { address: listen, source })?;
+        let cannot_listen = |source| Error::Listen { address: listen, source };
+        let (udp, tcp, address) = open(listen).await.map_err(cannot_listen)?;
+        let udp = Socket::new(udp).map_err(cannot_listen)?;
 
         let mut upstreams = if upstreams.is_empty() { resolv_conf.servers } else { upstreams };
         upstreams.retain(|upstream| !leads_to(*upstream, address));
@@ -92,10 +99,8 @@ impl Server {
 
     /// Answers queries until dropped.
     pub async fn run(self) -> Result<(), Error> {
-        let mut udp = hickory_server::Server::new(self.handler.clone());
-        udp.register_socket(self.udp);
         tokio::select! {
-            stopped = udp.block_until_done() => stopped.map_err(Error::Stopped),
+            error = udp::serve(self.udp, self.handler.clone()) => Err(Error::Stopped(error)),
             never = tcp::serve(self.tcp, self.handler) => match never {},
         }
     }

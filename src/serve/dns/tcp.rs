@@ -1,55 +1,53 @@
-//! DNS over TCP. hickory's own listener takes any number of connections, and spins once files run out.
+//! DNS over TCP.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, io, rc::Rc, time::Duration};
 
-use futures::StreamExt;
-use hickory_proto::op::MessageType;
-use hickory_server::{
-    net::{runtime::iocompat::AsyncIoTokioAsStd, tcp::TcpStream as Messages, xfer::Protocol},
-    server::{Request, ResponseHandle, TimeoutStream},
-};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
+    time::timeout,
 };
 use tracing::debug;
 
-use super::handler::Handler;
+use super::{
+    framing::{read, write},
+    handler::{Handler, Protocol, Request},
+};
+use crate::serve::places::{Place, Places};
 
 pub(super) const MAX_CONNECTIONS: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn serve(listener: TcpListener, handler: Handler) -> Infallible {
-    let mut connections = JoinSet::new();
+    let (mut connections, places) = (JoinSet::new(), Places::new(MAX_CONNECTIONS));
     loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, client)) => {
-                    connections.spawn(converse(stream, client, handler.clone()));
-                }
-                Err(error) => {
-                    debug!(%error, "cannot accept a DNS connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let (place, handler) = (places.take().await, handler.clone());
+                while connections.try_join_next().is_some() {}
+                connections.spawn_local(async move { place.occupy(converse(stream, &handler, &place)).await });
+            }
+            Err(error) => {
+                debug!(%error, "cannot accept a DNS connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
         }
     }
 }
 
 /// Answers one query after another, and hangs up on anything else.
-async fn converse(stream: TcpStream, client: SocketAddr, handler: Handler) {
-    // Without it a second response waits for the first one's acknowledgement, which is only slower.
-    let _ = stream.set_nodelay(true);
-    let (messages, outbox) = Messages::from_stream(AsyncIoTokioAsStd(stream), client);
-    let mut messages = TimeoutStream::new(messages, IDLE_TIMEOUT);
-    while let Some(Ok(message)) = messages.next().await {
-        match Request::from_bytes(message.into_parts().0, client, Protocol::Tcp) {
-            Ok(request) if request.metadata.message_type == MessageType::Query => {
-                handler.respond(&request, ResponseHandle::new(client, outbox.clone(), Protocol::Tcp)).await;
-            }
-            _ => return,
-        }
+async fn converse(mut stream: TcpStream, handler: &Handler, place: &Rc<Place>) -> io::Result<()> {
+    // Without it a second response waits for the first one's acknowledgement.
+    stream.set_nodelay(true)?;
+    while let Some(request) = Request::read(&timeout(IDLE_TIMEOUT, read(&mut stream)).await??, Protocol::Tcp) {
+        let busy = place.busy();
+        let response = match handler.respond(request) {
+            Ok(response) => response,
+            Err(pending) => handler.forward(pending).await,
+        };
+        drop(busy);
+        timeout(IDLE_TIMEOUT, write(&mut stream, &response)).await??;
     }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The Kubernetes DNS specification, as a function of the records. Where it is silent, CoreDNS is the model.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, rc::Rc};
 
 use hickory_proto::{
     op::ResponseCode,
@@ -9,11 +9,10 @@ use hickory_proto::{
         rdata::{CNAME, PTR, SOA, SRV, TXT},
     },
 };
+use rand::seq::IteratorRandom;
 
-use super::{
-    absolute,
-    records::{Port, Records},
-};
+use super::absolute;
+use crate::kinds::service::records::{Port, Ready, Records};
 
 /// CoreDNS's default. It also bounds how long a client remembers that a name is missing.
 const TTL: u32 = 5;
@@ -65,9 +64,9 @@ enum Node {
 
 struct Host {
     /// The host's own label below its Service's name, if it is an endpoint.
-    label: Option<String>,
+    label: Option<Rc<str>>,
     address: IpAddr,
-    ports: Vec<u16>,
+    ports: Rc<[u16]>,
 }
 
 /// The labels before a Service's name.
@@ -81,22 +80,23 @@ enum Part<'a> {
 pub(super) struct Zone {
     domain: Name,
     super_domains: Vec<Name>,
-    records: Arc<dyn Records>,
+    records: Rc<dyn Records>,
 }
 
 impl Zone {
-    pub fn new(domain: Name, super_domains: Vec<Name>, records: Arc<dyn Records>) -> Self {
+    pub fn new(domain: Name, super_domains: Vec<Name>, records: Rc<dyn Records>) -> Self {
         Self { domain, super_domains, records }
     }
 
-    pub fn resolve(&self, name: &Name, kind: RecordType) -> Outcome {
+    /// `most` is more records than the response has room for. No more than that are made.
+    pub fn resolve(&self, name: &Name, kind: RecordType, most: usize) -> Outcome {
         let own = self.domain.zone_of(name);
         let reverse = reversed_address(name).filter(|_| kind == RecordType::PTR);
         if (own || reverse.is_some()) && !self.records.ready() {
             return Outcome::Answer(Answer::error(ResponseCode::ServFail));
         }
         if own {
-            return self.follow(name, kind);
+            return self.follow(name, kind, most);
         }
         if self.is_private(name) {
             return Outcome::Answer(Answer::error(ResponseCode::NXDomain));
@@ -125,7 +125,7 @@ impl Zone {
     }
 
     /// Answers for a name of ours, through any ExternalName Services.
-    fn follow(&self, name: &Name, kind: RecordType) -> Outcome {
+    fn follow(&self, name: &Name, kind: RecordType, most: usize) -> Outcome {
         let mut name = name.clone();
         let mut aliases = Vec::new();
         while aliases.len() < MAX_ALIASES {
@@ -134,7 +134,7 @@ impl Zone {
                 Node::Missing if aliases.is_empty() => return Outcome::Answer(self.nothing(ResponseCode::NXDomain)),
                 Node::Alias(target) if matches!(kind, RecordType::A | RecordType::AAAA | RecordType::TXT) => target,
                 node => {
-                    let mut answer = self.describe(&name, node, kind);
+                    let mut answer = self.describe(&name, node, kind, most);
                     if answer.answers.is_empty() {
                         break;
                     }
@@ -164,7 +164,7 @@ impl Zone {
             ["svc" | "pod"] => Node::Hosts(Vec::new()),
             [namespace, "svc" | "pod"] if self.records.has_namespace(namespace) => Node::Hosts(Vec::new()),
             [pod, namespace, "pod"] if self.records.has_namespace(namespace) => match undashed(pod) {
-                Some(address) => Node::Hosts(vec![Host { label: None, address, ports: Vec::new() }]),
+                Some(address) => Node::Hosts(vec![Host { label: None, address, ports: Rc::default() }]),
                 None => Node::Missing,
             },
             [service, namespace, "svc"] => self.find_service(namespace, service, Part::Whole),
@@ -190,26 +190,21 @@ impl Zone {
         if service.addresses().is_empty() || matches!(part, Part::Endpoint(_)) {
             for slice in self.records.slices(namespace, name) {
                 let ports = part.select(slice.ports());
-                hosts.extend(slice.ready().map(|(address, hostname)| Host {
-                    label: Some(endpoint_label(address, hostname)),
-                    address,
-                    ports: ports.clone(),
-                }));
+                let ready = if let Part::Endpoint(label) = part { slice.labelled(label) } else { slice.ready() };
+                let host =
+                    |it: &Ready| Host { label: Some(it.label.clone()), address: it.address, ports: ports.clone() };
+                hosts.extend(ready.iter().map(host));
             }
         } else {
             let host = |address: &IpAddr| Host { label: None, address: *address, ports: part.select(service.ports()) };
             hosts.extend(service.addresses().iter().map(host));
         }
-        hosts.retain(|host| match part {
-            Part::Whole => true,
-            Part::Endpoint(label) => host.label.as_deref() == Some(label),
-            Part::Port { .. } => !host.ports.is_empty(),
-        });
+        hosts.retain(|host| !matches!(part, Part::Port { .. }) || !host.ports.is_empty());
         if hosts.is_empty() { Node::Missing } else { Node::Hosts(hosts) }
     }
 
     /// The records of one type at a name.
-    fn describe(&self, name: &Name, node: Node, kind: RecordType) -> Answer {
+    fn describe(&self, name: &Name, node: Node, kind: RecordType, most: usize) -> Answer {
         let one = |data| Answer::found(vec![record(name, data)]);
         match (node, kind) {
             (Node::Apex, RecordType::SOA) => Answer::found(vec![self.soa()]),
@@ -219,28 +214,37 @@ impl Zone {
             (Node::Alias(target), RecordType::CNAME) => one(RData::CNAME(CNAME(target))),
             (Node::Hosts(hosts), RecordType::A | RecordType::AAAA) => {
                 let family = hosts.iter().map(|host| host.address).filter(|ip| ip.is_ipv4() == (kind == RecordType::A));
-                Answer::found(BTreeSet::from_iter(family).into_iter().map(|ip| record(name, ip.into())).collect())
+                let mut addresses = BTreeSet::from_iter(family);
+                if addresses.len() > most {
+                    addresses = addresses.into_iter().choose_multiple(&mut rand::rng(), most).into_iter().collect();
+                }
+                Answer::found(addresses.into_iter().map(|ip| record(name, ip.into())).collect())
             }
-            (Node::Hosts(hosts), RecordType::SRV) => self.locate(name, &hosts),
+            (Node::Hosts(hosts), RecordType::SRV) => self.locate(name, &hosts, most),
             _ => Answer::default(),
         }
     }
 
     /// One SRV record for each host and port, and the hosts' addresses beside them.
-    fn locate(&self, name: &Name, hosts: &[Host]) -> Answer {
+    fn locate(&self, name: &Name, hosts: &[Host], most: usize) -> Answer {
         let service = name.trim_to(self.domain.iter().len() + 3).to_lowercase();
         let (mut targets, mut addresses) = (BTreeSet::new(), BTreeSet::new());
         for host in hosts.iter().filter(|host| !host.ports.is_empty()) {
-            let Some(target) = below(&service, host.label.as_deref()) else { continue };
-            targets.extend(host.ports.iter().map(|port| (target.clone(), *port)));
-            addresses.insert((target, host.address));
+            if targets.len() >= most {
+                break;
+            }
+            targets.extend(host.ports.iter().map(|port| (host.label.as_deref(), *port)));
+            addresses.insert((host.label.as_deref(), host.address));
         }
         let count: usize = hosts.iter().map(|host| host.ports.len()).sum();
         let weight = (100 / count.clamp(1, 100)) as u16;
-        let srv = |(target, port)| record(name, RData::SRV(SRV::new(0, weight, port, target)));
+        let srv = |(label, port)| Some(record(name, RData::SRV(SRV::new(0, weight, port, below(&service, label)?))));
+        let address = |(label, address): (Option<&str>, IpAddr)| Some(record(&below(&service, label)?, address.into()));
+        // With so many, the SRV records alone fill the response.
+        let room_left = if targets.len() >= most { 0 } else { most };
         Answer {
-            additionals: addresses.into_iter().map(|(target, address)| record(&target, address.into())).collect(),
-            ..Answer::found(targets.into_iter().map(srv).collect())
+            additionals: addresses.into_iter().take(room_left).filter_map(address).collect(),
+            ..Answer::found(targets.into_iter().filter_map(srv).collect())
         }
     }
 
@@ -254,8 +258,8 @@ impl Zone {
                 break;
             }
             for slice in self.records.slices(&namespace, &service) {
-                let here = slice.ready().filter(|(candidate, _)| *candidate == address);
-                targets.extend(here.filter_map(|(_, host)| below(&full, [endpoint_label(address, host).as_str()])));
+                let here = slice.ready().iter().filter(|ready| ready.address == address);
+                targets.extend(here.filter_map(|ready| below(&full, [&*ready.label])));
             }
         }
         Some(targets.into_iter().map(|target| record(name, RData::PTR(PTR(target)))).collect())
@@ -274,7 +278,7 @@ impl Zone {
 }
 
 impl Part<'_> {
-    fn select(self, ports: &[Port]) -> Vec<u16> {
+    fn select(self, ports: &[Port]) -> Rc<[u16]> {
         let wanted = |port: &&Port| match self {
             Part::Port { name, protocol } => {
                 port.name.as_deref().unwrap_or_default() == name
@@ -293,10 +297,6 @@ fn record(name: &Name, data: RData) -> Record {
 /// Puts each label in turn before `parent`. Fails if the name gets too long.
 fn below<'a>(parent: &Name, labels: impl IntoIterator<Item = &'a str>) -> Option<Name> {
     labels.into_iter().try_fold(parent.clone(), |name, label| name.prepend_label(label.as_bytes()).ok())
-}
-
-fn endpoint_label(address: IpAddr, hostname: Option<&str>) -> String {
-    hostname.map_or_else(|| address.to_string().replace(['.', ':'], "-"), str::to_owned)
 }
 
 fn undashed(label: &str) -> Option<IpAddr> {

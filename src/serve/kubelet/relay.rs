@@ -9,11 +9,9 @@ use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::{body::Incoming, upgrade};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
-use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{Tasks, client::Client, refusal::Refusal};
-
-pub(super) type Body = Either<Full<Bytes>, Incoming>;
+use crate::serve::https::{Body, Client, Denial, Tasks};
 
 /// All that the handshakes need. Above all, no `Authorization` or `Impersonate-*` may travel.
 const HEADERS: [&str; 10] = [
@@ -31,16 +29,16 @@ const HEADERS: [&str; 10] = [
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 pub(super) async fn relay(
-    host: &Client,
+    super_: &Client,
     request: Request<Incoming>,
     uri: &str,
     tasks: &Tasks,
-) -> Result<Response<Body>, Refusal> {
+) -> Result<Response<Body>, Denial> {
     let upstream = Request::builder().method(request.method()).uri(uri).body(Bytes::new());
-    let mut upstream = upstream.map_err(|_| Refusal::new(StatusCode::URI_TOO_LONG, "the command is too long"))?;
+    let mut upstream = upstream.map_err(|_| Denial::new(StatusCode::URI_TOO_LONG, "the command is too long"))?;
     *upstream.headers_mut() = allowed(request.headers());
-    host.transport.admit().await;
-    let answer = host.transport.relay(upstream).await.map_err(|error| host.failed(&error))?;
+    super_.transport.admit().await;
+    let answer = super_.transport.relay(upstream).await.map_err(|error| super_.failed(&error))?;
 
     let (status, headers) = (answer.status(), allowed(answer.headers()));
     let mut response = Response::new(match status {
@@ -54,7 +52,7 @@ pub(super) async fn relay(
             Either::Left(Full::default())
         }
         status if status.is_success() => Either::Right(answer.into_body()),
-        _ => return Err(refusal(answer).await),
+        _ => return Err(denial(answer).await),
     });
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     Ok(response)
@@ -66,16 +64,16 @@ fn allowed(headers: &HeaderMap) -> HeaderMap {
 }
 
 /// An API server's Status as a kubelet's plain text.
-async fn refusal(answer: Response<Incoming>) -> Refusal {
+async fn denial(answer: Response<Incoming>) -> Denial {
     let (head, body) = answer.into_parts();
     let body = Limited::new(body, MAX_ERROR_BYTES).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let status: Value = serde_json::from_slice(&body).unwrap_or_default();
     let message = status["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
     // These are about the syncer's credentials, and must not pass for a verdict on the caller's.
     if matches!(head.status.as_u16(), 300..=399 | 401 | 403) {
-        return Refusal::new(StatusCode::BAD_GATEWAY, format!("the super cluster refused: {message}"));
+        return Denial::new(StatusCode::BAD_GATEWAY, format!("the super cluster refused: {message}"));
     }
-    Refusal::new(head.status, message)
+    Denial::new(head.status, message)
 }
 
 /// `copy_bidirectional` stops at the first error: a ping sent to a pod that has just finished would
@@ -83,24 +81,53 @@ async fn refusal(answer: Response<Incoming>) -> Refusal {
 async fn splice(caller: impl AsyncRead + AsyncWrite, pod: impl AsyncRead + AsyncWrite) {
     let ((mut from_caller, mut to_caller), (mut from_pod, mut to_pod)) = (io::split(caller), io::split(pod));
     let input = async {
-        let _ = io::copy(&mut from_caller, &mut to_pod).await;
+        let _ = pump(&mut from_caller, &mut to_pod).await;
         let _ = to_pod.shutdown().await;
         // Closing a socket with unread bytes resets it, which also discards output.
         io::copy(&mut from_caller, &mut io::sink()).await
     };
     let output = async {
-        let _ = io::copy(&mut from_pod, &mut to_caller).await;
+        let _ = pump(&mut from_pod, &mut to_caller).await;
         to_caller.shutdown().await
     };
     // Only the caller's errors get here, and then there is nobody left to tell.
     let _ = tokio::try_join!(input, output);
 }
 
+/// `io::copy` reads ahead while its writer is busy, and drops what it holds if that read fails.
+async fn pump(from: &mut (impl AsyncRead + Unpin), to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(8 << 10);
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        to.flush().await?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use tokio::io::AsyncReadExt;
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
 
     use super::*;
+
+    struct Reset;
+
+    impl AsyncRead for Reset {
+        fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, _: &mut io::ReadBuf<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_slow_caller_gets_all_that_came_before_a_reset() {
+        let (mut caller, near) = io::duplex(16);
+        tokio::spawn(splice(near, io::join([7; 1000].chain(Reset), io::sink())));
+        let mut output = Vec::new();
+        caller.read_to_end(&mut output).await.unwrap();
+        assert_eq!(output, [7; 1000]);
+    }
 
     #[tokio::test]
     async fn output_arrives_whole_although_the_pod_takes_no_more_input() {

@@ -5,7 +5,7 @@
 use http::{Method, StatusCode, Uri};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::refusal::Refusal;
+use crate::serve::https::Denial;
 
 const LOG_PARAMETERS: [&str; 8] =
     ["follow", "previous", "timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "stream"];
@@ -29,8 +29,8 @@ pub(super) struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    pub(super) fn parse(method: &Method, uri: &'a Uri) -> Result<Self, Refusal> {
-        let unknown = || Refusal::not_found("this node serves only logs, exec, attach and port-forward");
+    pub(super) fn parse(method: &Method, uri: &'a Uri) -> Result<Self, Denial> {
+        let unknown = || Denial::not_found("this node serves only logs, exec, attach and port-forward");
         let segments: Vec<_> = uri.path().split('/').collect();
         let (action, namespace, pod, container) = match segments[..] {
             ["", "containerLogs", namespace, pod, container] => (Action::Logs, namespace, pod, Some(container)),
@@ -43,7 +43,7 @@ impl<'a> Route<'a> {
             return Err(unknown());
         }
         if method != Method::GET && (method != Method::POST || action == Action::Logs) {
-            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed"));
+            return Err(Denial::new(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed"));
         }
         Ok(Self { action, namespace, pod, container, query: uri.query().unwrap_or_default() })
     }
@@ -101,7 +101,7 @@ mod tests {
 
     fn upstream(method: Method, uri: &str) -> Result<String, u16> {
         let uri = uri.parse().unwrap();
-        let route = Route::parse(&method, &uri).map_err(|refusal| refusal.status.as_u16())?;
+        let route = Route::parse(&method, &uri).map_err(|denial| denial.status.as_u16())?;
         Ok(route.upstream(&format!("{}/{}", route.namespace, route.pod)))
     }
 

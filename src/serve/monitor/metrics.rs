@@ -1,14 +1,18 @@
 //! Every metric. No label takes a value that a tenant can choose.
 
+use crate::api::Kind;
 use crate::api::kubeconfig::Side;
-use crate::api::transport::Observer;
-use crate::sync::{Syncer, Vitals};
+use crate::api::transport::RequestCounter;
+use crate::kinds::{pod, quota};
+use crate::sync::{Context, Feature, RunCounts, Syncer, lean, obstacles};
 use crate::translate::names::TenantName;
+use crate::translate::quantity::Amounts;
 use prometheus_client::encoding::{EncodeLabelSet, text::encode};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, info::Info};
 use prometheus_client::registry::Registry;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 pub type Requests = Family<Request, Counter>;
 
@@ -19,7 +23,7 @@ pub struct Request {
     code: u16,
 }
 
-pub fn observer(requests: &Requests, side: Side) -> Observer {
+pub fn counter(requests: &Requests, side: Side) -> RequestCounter {
     let requests = requests.clone();
     Arc::new(move |verb, code| {
         requests.get_or_create(&Request { cluster: side.label(), verb, code }).inc();
@@ -36,28 +40,36 @@ pub fn silent_servers(requests: &Requests) -> Vec<String> {
 pub fn render(tenant: Option<&TenantName>, requests: &Requests, syncer: Option<&Syncer>) -> String {
     let tenant = tenant.map(|tenant| ("tenant".into(), tenant.to_string().into()));
     let mut registry = Registry::with_prefix_and_labels("syncer", tenant.into_iter());
-    let idle = Vitals::default();
-    let vitals = syncer.map_or(&idle, |syncer| &syncer.vitals);
+    let cx = syncer.map(|syncer| &*syncer.cx);
+    let runs = cx.map(Context::memory::<RunCounts>).unwrap_or_default();
     let flag = |read: fn(&Syncer) -> bool| gauge(syncer.is_some_and(read).into());
-    let depth = syncer.map_or(0, Syncer::queue_depth);
-    let waiting = syncer.map(Syncer::waiting_pods).unwrap_or_default();
+    let depth = cx.map_or(0, |cx| cx.queue.depth());
+    let waiting = cx.map(pod::waiting).unwrap_or_default();
+    // A metric without any series would be missing.
+    let mut refused = BTreeMap::from([(Kind::POD.name(), 0)]);
+    refused.extend(cx.map(obstacles::refused).unwrap_or_default());
     let expiry = Family::<[(&str, &str); 0], Gauge>::default();
-    if let Some(seconds) = syncer.and_then(Syncer::nearest_token_expiry) {
+    if let Some(seconds) = cx.and_then(pod::nearest_token_expiry) {
         expiry.get_or_create(&[]).set(seconds);
     }
 
     registry.register("build", "The version that runs", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-    registry.register("leader", "1 on the replica that writes", flag(Syncer::is_leading));
+    registry.register("leader", "1 on the replica that writes", flag(|syncer| syncer.cx.is_leading()));
     registry.register("halted", "1 while a wrong identity stops all writes", flag(Syncer::is_halted));
-    registry.register("sync_lag_seconds", "From seeing a change to having acted on it", vitals.lag.clone());
-    registry.register("sync_failures", "Attempts at an object that will be repeated", vitals.failures.clone());
+    registry.register("sync_lag_seconds", "From seeing a change to having acted on it", runs.lag.clone());
+    registry.register("sync_failures", "Attempts at an object that will be repeated", runs.failures.clone());
     registry.register("queue_depth", "Objects that wait for a worker", gauge(depth as i64));
     let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
     registry.register("tasks", "Asynchronous tasks that are alive", gauge(tasks as i64));
     registry.register("requests", "Requests to the API servers, with code 0 if unanswered", requests.clone());
     registry.register("pods_waiting", "Pods that have no copy yet", gauges("reason", waiting));
-    registry.register("refused_objects", "Objects whose copy is refused", gauges("kind", vitals.refused()));
+    registry.register("refused_objects", "Objects whose copy is refused", gauges("kind", refused));
     registry.register("token_expiry_seconds", "Time until the first token of a live pod expires", expiry);
+    if let Some(cx) = cx.filter(|cx| cx.settings.has(Feature::TenantQuota)) {
+        registry.register("quota_limit", "The limits of --tenant-quota", amounts(&cx.settings.offers.quota));
+        let used = if lean::is_lean(cx) { Amounts::default() } else { quota::used(cx) };
+        registry.register("quota_used", "What the tenant's copies take of each", amounts(&used));
+    }
 
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -69,6 +81,14 @@ fn gauge(value: i64) -> Gauge {
     let gauge = Gauge::default();
     gauge.set(value);
     gauge
+}
+
+fn amounts(amounts: &Amounts) -> Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>> {
+    let family = Family::<_, Gauge<f64, AtomicU64>>::default();
+    for (resource, thousandths) in amounts {
+        family.get_or_create(&[("resource", resource.clone())]).set(*thousandths as f64 / 1000.0);
+    }
+    family
 }
 
 fn gauges(

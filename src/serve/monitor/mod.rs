@@ -2,8 +2,10 @@
 
 mod metrics;
 
+use super::places::Places;
 use crate::api::kubeconfig::Side;
-use crate::api::transport::Observer;
+use crate::api::transport::RequestCounter;
+use crate::kinds::service::unlisted_copies;
 use crate::sync::Syncer;
 use crate::translate::names::TenantName;
 use bytes::Bytes;
@@ -12,15 +14,14 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
+use std::cell::{Cell, OnceCell};
 use std::convert::Infallible;
-use std::sync::{Arc, OnceLock};
+use std::rc::Rc;
 use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-/// With one more, the oldest is closed: idle callers must not be able to fail a probe.
 const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 /// One super namespace that cannot be read must not keep DNS from all the others.
@@ -34,8 +35,8 @@ pub struct Monitor {
     /// As far as the flags tell.
     tenant: Option<TenantName>,
     requests: metrics::Requests,
-    syncer: OnceLock<Arc<Syncer>>,
-    phase: Mutex<Phase>,
+    syncer: OnceCell<Rc<Syncer>>,
+    phase: Cell<Phase>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,29 +50,29 @@ enum Phase {
 }
 
 impl Monitor {
-    pub fn new(tenant: Option<TenantName>) -> Arc<Self> {
-        let (requests, phase) = (metrics::Requests::default(), Mutex::new(Phase::Starting));
-        Arc::new(Self { tenant, requests, syncer: OnceLock::new(), phase })
+    pub fn new(tenant: Option<TenantName>) -> Rc<Self> {
+        let (requests, phase) = (metrics::Requests::default(), Cell::new(Phase::Starting));
+        Rc::new(Self { tenant, requests, syncer: OnceCell::new(), phase })
     }
 
     /// Counts the requests to one cluster.
-    pub fn observer(&self, side: Side) -> Observer {
-        metrics::observer(&self.requests, side)
+    pub fn counter(&self, side: Side) -> RequestCounter {
+        metrics::counter(&self.requests, side)
     }
 
     /// The syncer's servers are listening.
-    pub fn attach(&self, syncer: &Arc<Syncer>) {
+    pub fn attach(&self, syncer: &Rc<Syncer>) {
         self.syncer.get_or_init(|| syncer.clone());
     }
 
     /// Fails `/readyz` from now on.
     pub fn stopping(&self) {
-        *self.phase.lock() = Phase::Stopping;
+        self.phase.set(Phase::Stopping);
     }
 
     /// Answers until dropped, one request to a connection.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let (mut connections, mut by_age) = (JoinSet::new(), std::collections::VecDeque::new());
+    pub async fn serve(self: Rc<Self>, listener: TcpListener) {
+        let (mut connections, places) = (JoinSet::new(), Places::new(MOST_CONNECTIONS));
         loop {
             let Ok((socket, _)) = listener.accept().await else {
                 // Most likely out of file descriptors.
@@ -84,11 +85,8 @@ impl Monitor {
             });
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
             while connections.try_join_next().is_some() {}
-            by_age.push_back(connections.spawn(timeout(CONNECTION_DEADLINE, connection)));
-            by_age.retain(|task| !task.is_finished());
-            if by_age.len() > MOST_CONNECTIONS {
-                by_age.pop_front().into_iter().for_each(|oldest| oldest.abort());
-            }
+            let place = places.take().await;
+            connections.spawn_local(async move { place.occupy(timeout(CONNECTION_DEADLINE, connection)).await });
         }
     }
 
@@ -101,7 +99,7 @@ impl Monitor {
             },
             "/metrics" => {
                 let syncer = self.syncer.get().map(|syncer| &**syncer);
-                let tenant = syncer.map(|syncer| &syncer.rules.tenant).or(self.tenant.as_ref());
+                let tenant = syncer.map(|syncer| &syncer.cx.rules.tenant).or(self.tenant.as_ref());
                 (StatusCode::OK, OPEN_METRICS, metrics::render(tenant, &self.requests, syncer))
             }
             _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n".into()),
@@ -113,23 +111,22 @@ impl Monitor {
     }
 
     fn readiness(&self) -> Result<(), String> {
-        let mut phase = self.phase.lock();
-        let missing = match (*phase, self.syncer.get()) {
+        let missing = match (self.phase.get(), self.syncer.get()) {
             (Phase::Stopping, _) => return Err("shutting down".into()),
             (Phase::Ready, _) => return Ok(()),
             (_, None) => metrics::silent_servers(&self.requests),
             (Phase::Starting, Some(syncer)) if !syncer.unlisted().is_empty() => syncer.unlisted(),
             (Phase::Starting, Some(syncer)) => {
-                *phase = Phase::Listed(Instant::now());
-                syncer.unlisted_copies()
+                self.phase.set(Phase::Listed(Instant::now()));
+                unlisted_copies(&syncer.cx)
             }
-            (Phase::Listed(at), Some(syncer)) if at.elapsed() < LONGEST_WAIT_FOR_COPIES => syncer.unlisted_copies(),
+            (Phase::Listed(at), Some(syncer)) if at.elapsed() < LONGEST_WAIT_FOR_COPIES => unlisted_copies(&syncer.cx),
             (Phase::Listed(_), Some(_)) => Vec::new(),
         };
         match missing.is_empty() {
             true if self.syncer.get().is_none() => Err("waiting for the start-up checks".into()),
             true => {
-                *phase = Phase::Ready;
+                self.phase.set(Phase::Ready);
                 Ok(())
             }
             false => Err(format!("waiting for {}", missing.join(", "))),

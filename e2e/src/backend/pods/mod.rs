@@ -78,6 +78,10 @@ impl Backend for Pods {
         true
     }
 
+    fn has_two_nodes(&self) -> bool {
+        false
+    }
+
     fn tenant_version(&self) -> &str {
         &self.tenant_version
     }

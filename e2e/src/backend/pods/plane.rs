@@ -87,7 +87,7 @@ impl Plane {
             Component::Etcd => "etcd",
             Component::ApiServer => "apiserver",
             Component::Controllers => "controller-manager",
-            Component::Scheduler => panic!("{NEEDS_THE_LAB}"),
+            Component::Scheduler | Component::Twin => panic!("{NEEDS_THE_LAB}"),
         };
         let exec = ["exec", POD, "--container", container, "--"];
         self.kubectl(&[&exec[..], &SUPERVISE, &[verb, container]].concat(), "");
@@ -96,7 +96,7 @@ impl Plane {
     fn wait_until_it_serves(&self, component: Component) {
         let path = match component {
             Component::Etcd => return self.supervise(component, "await-etcd"),
-            Component::ApiServer => "/readyz",
+            Component::ApiServer | Component::Twin => "/readyz",
             Component::Controllers | Component::Scheduler => "/api/v1/namespaces/default/serviceaccounts/default",
         };
         let (admin, what) = (Client::new(self.admin()), format!("{component:?} in {} serves", self.namespace));

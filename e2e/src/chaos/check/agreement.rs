@@ -9,14 +9,11 @@ use crate::chaos::history::{History, Id, Position, Side, is_deleting, is_finishe
 use crate::kinds::{CLAIM, CONFIG_MAP, NAMESPACE, POD, SECRET, SERVICE, VOLUME};
 use crate::objects::{is_ready, items, text, uid};
 
-/// How long agreement may take.
-pub const LIMIT: Duration = Duration::from_secs(30);
-
 type Verdict = Result<(), &'static str>;
 
 pub fn check(history: &History, findings: &mut Findings) {
     for calm in &history.calms {
-        let deadline = calm.until.min(calm.from + LIMIT);
+        let deadline = calm.until.min(calm.from + calm.limit);
         for (id, what) in disagreements(history, deadline) {
             findings.violate(Invariant::Convergence, &[&id], format!("at {deadline:.1?}, {what}"));
         }
@@ -138,10 +135,11 @@ impl Moment<'_> {
         require(has_reason, "a copy is left over")
     }
 
-    /// Whether a claim's original vanished in a restore.
+    /// Whether a claim's original vanished in a restore, or its copy came back in one.
     fn is_kept(&self, id: &Id, copy: &Value) -> bool {
         let life = self.history.original_steps(id, copy, Position::END);
-        !is_deleting(copy) && life.last().is_some_and(|step| step.gone && step.position.revision == 0)
+        let is_revived = self.history.was_set_back(id, origin(copy));
+        !is_deleting(copy) && life.last().is_some_and(|step| step.gone && (step.position.revision == 0 || is_revived))
     }
 }
 

@@ -1,9 +1,11 @@
 //! Invariant 4: the syncer deletes nothing that lives, loses no claim's data, and stays in its namespaces.
 
+use serde_json::Value;
+
 use super::{Findings, Invariant, needs};
-use crate::chaos::history::{History, Id, Position, Side, Step, Write, is_deleting, origin};
-use crate::kinds::{CLAIM, NAMESPACE, NODE, POD, VOLUME};
-use crate::objects::uid;
+use crate::chaos::history::{History, Id, Position, Side, Step, Write, is_deleting, is_finished, origin};
+use crate::kinds::{CLAIM, NAMESPACE, NODE, POD, SECRET, VOLUME};
+use crate::objects::{condition, name, uid};
 
 pub fn check(history: &History, findings: &mut Findings) {
     for write in &history.writes {
@@ -37,15 +39,21 @@ fn within_bounds(history: &History, write: &Write) -> Result<(), &'static str> {
 
 /// The step at which the object that a write has deleted began to end.
 fn victim<'a>(history: &'a History, write: &Write) -> Result<Option<&'a Step>, &'static str> {
-    if write.verb != "delete" || !write.succeeded() {
+    if write.verb != "delete" || !(write.succeeded() || write.is_half_applied()) {
         return Ok(None);
     }
     let deleted = write.precondition.as_deref().ok_or("the syncer deleted it without a UID precondition")?;
-    Ok(history.steps(&write.target).iter().find(|step| uid(&step.object) == deleted && step.is_ending()))
+    let mut ends = history.steps(&write.target).iter().filter(|step| uid(&step.object) == deleted && step.is_ending());
+    // A copy that was ending before the write was sent is judged by what the write then did to it.
+    let own = ends.clone().find(|step| step.at >= write.sent).filter(|_| write.target.side == Side::Super);
+    Ok(own.or(ends.next()))
 }
 
 fn deletes_no_live_copy(history: &History, write: &Write, findings: &mut Findings) -> Result<(), &'static str> {
     let (id, Some(end)) = (&write.target, victim(history, write)?) else { return Ok(()) };
+    if finishes_a_forced_deletion(history, write, end) {
+        return Ok(());
+    }
     findings.count("checked: deletions of copies");
     let life = history.original_steps(id, &end.object, history.horizon(end));
     if id.is(CLAIM) && !was_deleted(&life) {
@@ -62,7 +70,32 @@ fn deletes_no_live_copy(history: &History, write: &Write, findings: &mut Finding
     }
     let must_be_replaced = |step: &&Step| end.object["immutable"] == true && step.object["data"] != end.object["data"];
     let lives = life.iter().all(|step| !step.is_ending()) && life.last().is_some_and(|step| !must_be_replaced(step));
-    if lives { Err("the syncer deleted the copy of a live object") } else { Ok(()) }
+    let must_not_run_again = id.is(POD)
+        && life.last().is_some_and(|step| is_finished(&step.object))
+        && history.was_set_back(id, origin(&end.object));
+    if lives && !must_not_run_again && !is_spare_token(history, id, end, &life) {
+        Err("the syncer deleted the copy of a live object")
+    } else {
+        Ok(())
+    }
+}
+
+/// The pod had been forced out before the write was sent. If the syncer did that, that write is the one to judge.
+fn finishes_a_forced_deletion(history: &History, write: &Write, end: &Step) -> bool {
+    let is_forced = |step: &Step| {
+        uid(&step.object) == uid(&end.object) && step.object["metadata"]["deletionGracePeriodSeconds"] == 0
+    };
+    write.target.is(POD) && history.steps(&write.target).iter().any(|step| step.at < write.sent && is_forced(step))
+}
+
+/// The tokens of a pod that has no copy at that moment, and that the tenant is told has to wait.
+fn is_spare_token(history: &History, id: &Id, end: &Step, life: &[&Step]) -> bool {
+    let Some(pod) = life.last().filter(|_| id.is(SECRET) && id.name.starts_with("syncer.internal.token.")) else {
+        return false;
+    };
+    let copy = history.until(&id.sibling(POD, name(&pod.object)), end.position).last().and_then(Step::state);
+    copy.is_none_or(|copy| origin(copy) != uid(&pod.object))
+        && history.reported(uid(&pod.object), &["WaitingForDependency", "WaitingForToken", "CopyRefused"], "")
 }
 
 /// Deleted by a user, and not lost in a restore.
@@ -75,8 +108,11 @@ fn deletes_no_original(history: &History, write: &Write) -> Result<(), &'static 
     if id.is(VOLUME) || id.is(NODE) {
         return Ok(());
     }
-    let mut copies = history.steps(&history.copy_id(id)).iter().map(|step| &step.object);
-    let lost_a_copy = copies.any(|copy| origin(copy) == uid(&end.object) && history.meddled.contains(uid(copy)));
+    let (copy_id, original) = (history.copy_id(id), uid(&end.object));
+    let mut copies = history.steps(&copy_id).iter().map(|step| &step.object).filter(|copy| origin(copy) == original);
+    let is_evicted = |copy: &Value| condition(copy, "DisruptionTarget")["reason"] == "EvictionByEvictionAPI";
+    let lost_a_copy = copies.any(|copy| history.meddled.contains(uid(copy)) || is_evicted(copy))
+        || history.was_set_back(&copy_id, original);
     let last = history.steps(id).iter().rfind(|step| uid(&step.object) == uid(&end.object)).unwrap_or(end);
     let was_restored = last.position.era > end.position.era;
     // With no grace period it ends a deletion that has begun.

@@ -1,7 +1,8 @@
-//! The five invariants, as pure functions of a [`History`]. `docs/testing.md` defines them.
+//! The five invariants, as pure functions of a [`History`]. `docs/contributor/testing.md` defines them.
 
 mod agreement;
 mod harm;
+mod inside;
 mod needs;
 mod once;
 mod order;
@@ -9,11 +10,13 @@ mod order;
 mod tests;
 mod timeline;
 
-pub use agreement::{LIMIT, disagreements};
-pub use timeline::timeline;
+pub use agreement::disagreements;
+use timeline::timeline;
 
-use super::history::{History, Id};
+use super::history::{History, Id, Side};
 use super::tally::Tally;
+
+const MOST_TIMELINES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
@@ -45,6 +48,19 @@ impl Findings {
         self.violations.push(Violation { invariant, about, what: what.into() });
     }
 
+    /// A line for each violation, and for the first few their timelines.
+    pub fn describe(&self, history: &History) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (index, Violation { invariant, about, what }) in self.violations.iter().enumerate() {
+            let (subject, number) = (&about[0], *invariant as u8);
+            let side =
+                if subject.side == Side::Tenant { format!(" of tenant {}", history.tenant) } else { String::new() };
+            lines.push(format!("invariant {number} ({invariant:?}) is broken by {subject}{side}: {what}"));
+            lines.extend((index < MOST_TIMELINES).then(|| timeline(history, about)));
+        }
+        lines
+    }
+
     fn count(&mut self, what: &str) {
         self.tally.add(what, 1);
     }
@@ -52,7 +68,7 @@ impl Findings {
 
 pub fn check(history: &History) -> Findings {
     let mut findings = Findings::default();
-    for invariant in [order::check, once::check, harm::check, agreement::check] {
+    for invariant in [order::check, inside::check, once::check, harm::check, agreement::check] {
         invariant(history, &mut findings);
     }
     findings

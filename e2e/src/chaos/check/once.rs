@@ -6,7 +6,7 @@ use super::{Findings, Invariant};
 use crate::chaos::history::Side;
 use crate::chaos::history::{History, Step, VERSION, origin, value};
 use crate::kinds::{CONFIG_MAP, POD, SECRET};
-use crate::objects::{text, uid};
+use crate::objects::uid;
 
 pub fn check(history: &History, findings: &mut Findings) {
     second_copies(history, findings);
@@ -21,15 +21,18 @@ fn second_copies(history: &History, findings: &mut Findings) {
         }
         findings.count("checked: second copies of pods");
         let life = history.original_steps(id, &birth.object, history.horizon(birth));
-        // The suite's kubelet names each container after its pod, which tells this copy's start from another's.
-        let shows_another_start = |pod: &Value| {
-            let container = text(&pod["status"]["containerStatuses"][0]["containerID"]);
-            !pod["status"]["startTime"].is_null() && !container.ends_with(uid(&birth.object))
-        };
+        let own = history.steps(id).iter().filter(|step| uid(&step.object) == uid(&birth.object));
+        let own_starts = Vec::from_iter(own.map(|step| start(&step.object)));
+        let shows_another_start = |pod: &Value| !start(pod)[0].is_null() && !own_starts.contains(&start(pod));
         if life.last().is_some_and(|step| !step.gone && shows_another_start(&step.object)) {
             findings.violate(Invariant::NoGoingBack, &[id], "a pod whose start is on record got a second copy");
         }
     }
+}
+
+/// What tells one copy's start from another's.
+fn start(pod: &Value) -> [&Value; 2] {
+    [&pod["status"]["startTime"], &pod["status"]["containerStatuses"][0]["containerID"]]
 }
 
 fn older_versions(history: &History, findings: &mut Findings) {
@@ -39,10 +42,8 @@ fn older_versions(history: &History, findings: &mut Findings) {
         for (&(_, before), &(step, after)) in versions.iter().zip(versions.iter().skip(1)) {
             findings.count("checked: changes of copied content");
             let originals = history.until(&history.original_id(id, &step.object), history.horizon(step));
-            let restored = |original: &Step| {
-                original.position.era > 0 && original.position.revision == 0 && version(original) == Some(after)
-            };
-            if after < before && !originals.iter().any(restored) {
+            let restored = |original: &Step| original.is_restored() && version(original) == Some(after);
+            if after < before && !step.is_restored() && !originals.iter().any(restored) {
                 findings.violate(Invariant::NoGoingBack, &[id], format!("it went from version {before} to {after}"));
             }
         }

@@ -15,11 +15,16 @@ use crate::objects::{TOKEN_DIRECTORY, merged, name, uid};
 struct Story {
     history: History,
     position: Position,
+    super_era: u32,
 }
 
 impl Story {
     fn new() -> Self {
-        Self { history: History { tenant: "t".into(), ..History::default() }, position: Position::default() }
+        Self {
+            history: History { tenant: "t".into(), ..History::default() },
+            position: Position::default(),
+            super_era: 0,
+        }
     }
 
     fn now(&self) -> Duration {
@@ -28,7 +33,7 @@ impl Story {
 
     fn step(&mut self, side: Side, kind: Kind, object: &Value, gone: bool) -> &mut Self {
         self.position.revision += 1;
-        let (at, position) = (self.now(), Position { era: 0, ..self.position });
+        let (at, position) = (self.now(), Position { era: self.super_era, ..self.position });
         let position = if side == Side::Tenant { self.position } else { position };
         let step = Step { position, at, gone, object: object.clone() };
         self.history.objects.entry(id(side, kind, object)).or_default().push(step);
@@ -55,7 +60,8 @@ impl Story {
     fn writes(&mut self, target: Id, verb: &'static str, precondition: Option<&str>) -> &mut Self {
         self.position.revision += 1;
         let (at, precondition) = (self.now(), precondition.map(str::to_owned));
-        let write = Write { target, subresource: String::new(), verb, precondition, grace: None, at, code: 200 };
+        let write =
+            Write { target, subresource: String::new(), verb, precondition, grace: None, sent: at, at, code: 200 };
         self.history.writes.push(write);
         self
     }
@@ -78,9 +84,17 @@ impl Story {
         self
     }
 
+    fn restore_super(&mut self, kind: Kind, copy: &Value, gone: bool) -> &mut Self {
+        self.super_era += 1;
+        self.step(Side::Super, kind, copy, gone);
+        let steps = self.history.objects.get_mut(&id(Side::Super, kind, copy)).unwrap();
+        steps.last_mut().unwrap().position.revision = 0;
+        self
+    }
+
     fn calm(&mut self, seconds: u64) -> &mut Self {
-        let (from, quiet) = (self.now(), Duration::from_secs(2));
-        self.history.calms.push(Calm { from, until: from + Duration::from_secs(seconds), quiet });
+        let (from, quiet, limit) = (self.now(), Duration::from_secs(2), Duration::from_secs(30));
+        self.history.calms.push(Calm { from, until: from + Duration::from_secs(seconds), quiet, limit });
         self
     }
 
@@ -307,4 +321,65 @@ fn a_timeline_shows_both_sides_in_order() {
         lines.lines().map(ends).collect::<Vec<_>>(),
         ["Tenant version=1", "Super version=1", "Tenant version=2"]
     );
+}
+
+#[test]
+fn forcing_out_a_copy_that_the_meddler_began_to_delete_is_judged_when_it_happens() {
+    let deleting = |pod: &Value| merged(pod.clone(), json!({"metadata": {"deletionTimestamp": "now"}}));
+    let (original, name) = (pod(json!({})), id(Side::Tenant, POD, &pod(json!({}))));
+    let (ending, mut story) = (deleting(&copy(POD, &original)), Story::new());
+    story.history.meddled.insert(uid(&ending).into());
+    story.copied(POD, &original).super_(POD, &ending);
+    let mut untouched = Story { history: story.history.clone(), ..story };
+    untouched.syncer_deletes(Side::Super, POD, &ending).breaks(&[NoHarm]);
+
+    story.writes(name.clone(), "delete", Some(uid(&original))).tenant(POD, &deleting(&original));
+    let forced = (story.now(), name.clone());
+    story.history.forced.push(forced);
+    story.tenant_deletes(POD, &deleting(&original)).syncer_deletes(Side::Super, POD, &ending).is_sound();
+    assert!(timeline(&story.history, &[name]).contains("user: delete Tenant pods n/p by force"));
+}
+
+#[test]
+fn a_forced_deletion_is_judged_by_who_began_it_and_not_by_who_finishes_it() {
+    let original = pod(json!({}));
+    let marks = json!({"metadata": {"deletionTimestamp": "now", "deletionGracePeriodSeconds": 0}});
+    let forced = merged(copy(POD, &original), marks);
+    Story::new().copied(POD, &original).super_(POD, &forced).syncer_deletes(Side::Super, POD, &forced).is_sound();
+
+    let mut story = Story::new();
+    story.copied(POD, &original).writes(id(Side::Super, POD, &forced), "delete", Some(uid(&forced)));
+    story.super_(POD, &forced).syncer_deletes(Side::Super, POD, &forced).breaks(&[NoHarm]);
+}
+
+#[test]
+fn a_restore_of_the_super_cluster_excuses_only_what_it_changed() {
+    let (old, new, pod) = (secret("1"), secret("2"), reader());
+    let set_back = || {
+        let mut story = Story::new();
+        story.copied(SECRET, &old).copied(SECRET, &new).restore_super(SECRET, &copy(SECRET, &old), false);
+        story
+    };
+    set_back().super_(SECRET, &copy(SECRET, &new)).copied(POD, &pod).is_sound();
+    set_back().copied(POD, &pod).breaks(&[NoOvertaking]);
+    for is_lost in [true, false] {
+        let mut story = Story::new();
+        story.copied(POD, &pod).restore_super(POD, &copy(POD, &pod), is_lost);
+        story.syncer_deletes(Side::Tenant, POD, &pod).breaks(if is_lost { &[] } else { &[NoHarm] });
+    }
+}
+
+#[test]
+fn a_container_that_read_an_outdated_version_or_anothers_token_breaks_the_first_two() {
+    let (old, new, pod) = (secret("1"), secret("2"), reader());
+    let reports = |version: &str, pod_uid: &str, expected: &[Invariant]| {
+        let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({"kubernetes.io": {"pod": {"uid": pod_uid}}}).to_string());
+        let state = json!({"terminated": {"message": format!("read,{version},,h.{claims}\n")}});
+        let ended = merged(copy(POD, &pod), json!({"status": {"containerStatuses": [{"state": state}]}}));
+        Story::new().copied(SECRET, &old).copied(SECRET, &new).copied(POD, &pod).super_(POD, &ended).breaks(expected);
+    };
+    reports("2", "uid-p", &[]);
+    reports("1", "uid-p", &[NoOvertaking]);
+    reports("", "uid-p", &[NoOvertaking]);
+    reports("2", "uid-q", &[TokensFirst]);
 }

@@ -25,8 +25,12 @@ pub fn timeline(history: &History, about: &[Id]) -> String {
     for id in &ids {
         lines.extend(history.steps(id).iter().map(|step| (step.at, format!("{id}: {}", describe(history, step)))));
     }
+    for (at, id) in history.forced.iter().filter(|(_, id)| ids.contains(id)) {
+        lines.push((*at, format!("  user: delete {id} by force")));
+    }
     for write in history.writes.iter().filter(|write| ids.contains(&write.target)) {
-        let line = format!("  syncer: {} {} {} -> {}", write.verb, write.target, write.subresource, write.code);
+        let grace = write.grace.map(|seconds| format!("grace={seconds}")).unwrap_or_default();
+        let line = format!("  syncer: {} {} {}{grace} -> {}", write.verb, write.target, write.subresource, write.code);
         lines.push((write.at, line));
     }
     for (id, steps) in history.of_kind(Side::Tenant, crate::kinds::EVENT) {
@@ -53,7 +57,7 @@ fn describe(history: &History, step: &Step) -> String {
         object.pointer("/spec/nodeName").and_then(Value::as_str).map(str::to_owned),
         object.pointer("/status/phase").and_then(Value::as_str).map(str::to_owned),
         object["metadata"].get("finalizers").map(Value::to_string),
-        is_deleting(object).then(|| "deleting".into()),
+        is_deleting(object).then(|| format!("deleting, grace={}", object["metadata"]["deletionGracePeriodSeconds"])),
         step.gone.then(|| "GONE".into()),
         (history.is_meddling(step) || step.is_ending() && history.meddled.contains(uid(object)))
             .then(|| "(the meddler)".into()),

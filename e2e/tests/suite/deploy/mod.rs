@@ -1,5 +1,6 @@
 //! The shipped manifests on the real node, under the shipped roles on both sides. One tenant serves all checks.
 
+mod features;
 mod fence;
 mod upkeep;
 mod workloads;
@@ -35,7 +36,10 @@ async fn a_tenant_from_the_manifests_works_is_fenced_in_and_can_be_kept_up() {
     fence::the_syncer_is_locked_down(&deployed).await;
     fence::its_credentials_reach_nothing_else(&deployed, &ns).await;
     deployed.assert_no_right_was_missing().await;
-    upkeep::upgrade_under_dns_load(&deployed, &ns).await;
+    upkeep::upgrade_under_dns_load(&deployed, &ns, features::turn_on(&deployed)).await;
+    features::work_behind_the_service(&deployed, &ns).await;
+    deployed.assert_no_right_was_missing().await;
+    upkeep::renew_without_loosening(&deployed).await;
     upkeep::rotate_the_kubeconfig(&deployed, &ns).await;
     upkeep::get_a_lost_binding_back(&deployed).await;
     upkeep::delete_a_namespace_whose_binding_was_lost(&deployed, &ns).await;
@@ -86,7 +90,7 @@ impl Deployed {
 }
 
 /// A volume of the storage class `name`, which any user can write to.
-async fn add_volume(super_: &Client, name: &str, directory: &Path) {
+pub async fn add_volume(super_: &Client, name: &str, directory: &Path) {
     std::fs::create_dir(directory).unwrap();
     std::fs::set_permissions(directory, std::fs::Permissions::from_mode(0o777)).unwrap();
     let spec = json!({

@@ -1,6 +1,7 @@
 //! What the operator does to a running tenant.
 
-use super::{Deployed, SYNCER_PODS};
+use super::{Deployed, SCRIPT, SYNCER_PODS};
+use e2e::command::Command;
 use e2e::prelude::*;
 
 /// Each `nslookup` is one query from a new port, with no second try, so one lost packet shows.
@@ -12,7 +13,7 @@ const LOOKUPS: &str = "for worker in 1 2; do
     done &
   done; wait";
 
-pub async fn upgrade_under_dns_load(deployed: &Deployed, ns: &Namespace) {
+pub async fn upgrade_under_dns_load(deployed: &Deployed, ns: &Namespace, upgrade: impl Future<Output = ()>) {
     let home = &deployed.home;
     ns.run(pod("lookups").script(LOOKUPS).spec(json!({"restartPolicy": "Never"}))).await;
     let log = async || ns.super_.kubectl(&["logs", "lookups"]).run().await;
@@ -20,7 +21,7 @@ pub async fn upgrade_under_dns_load(deployed: &Deployed, ns: &Namespace) {
 
     let old = home.select(POD, SYNCER_PODS).await;
     assert_eq!(old.len(), 2);
-    home.kubectl(&["rollout", "restart", "deployment/syncer"]).run().await;
+    upgrade.await;
     for pod in &old {
         home.wait_gone(POD, name(pod)).await;
     }
@@ -33,6 +34,18 @@ pub async fn upgrade_under_dns_load(deployed: &Deployed, ns: &Namespace) {
     let (answered, lost): (Vec<_>, Vec<_>) = log.lines().partition(|line| *line == "answered");
     eprintln!("{} lookups were answered during the upgrade", answered.len());
     assert!(lost.is_empty(), "{} of {} were lost: {lost:#?}", lost.len(), log.lines().count());
+}
+
+pub async fn renew_without_loosening(deployed: &Deployed) {
+    let (home, kubeconfig) = (&deployed.home, deployed.tenant.kubeconfig().path());
+    let (syncer, keys) = (home.get(DEPLOYMENT, "syncer").await, home.get(SECRET, "pki").await);
+    Command::new(SCRIPT).args(["create", &deployed.name, &format!("--output={}", kubeconfig.display())]).run().await;
+    let renewed = home.get(SECRET, "pki").await;
+    assert!(
+        renewed["data"]["ca.crt"] == keys["data"]["ca.crt"]
+            && renewed["data"]["apiserver.crt"] != keys["data"]["apiserver.crt"]
+    );
+    assert_eq!(home.get(DEPLOYMENT, "syncer").await["spec"], syncer["spec"]);
 }
 
 /// The new credentials are another user's and the old user loses its rights, so only they can still work.

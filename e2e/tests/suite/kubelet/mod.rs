@@ -1,6 +1,8 @@
 //! The kubelet API: `kubectl` against the tenant, and callers that come straight to the syncer.
 
 mod access;
+pub mod metrics;
+pub mod stats;
 mod streams;
 mod websocket;
 
@@ -14,7 +16,7 @@ use e2e::prelude::*;
 /// The kubelet API of the node that a tenant's pod runs on, as an API server finds it.
 async fn endpoint(rig: &Rig, pod: &Value) -> String {
     let status = rig.tenant.get(NODE, text(&pod["spec"]["nodeName"])).await["status"].take();
-    let [address] = items(&status["addresses"]) else { panic!("not one address: {}", status["addresses"]) };
+    let address = &status["addresses"][0];
     format!("https://{}:{}", text(&address["address"]), status["daemonEndpoints"]["kubeletEndpoint"]["Port"])
 }
 

@@ -6,7 +6,7 @@ use e2e::command::Command;
 use e2e::prelude::*;
 use e2e::wait::PATIENCE;
 use rand::{RngCore, SeedableRng, rngs::StdRng};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
 use super::{arg, scratch_file};
@@ -171,16 +171,19 @@ async fn a_hundred_mebibytes_pass_unchanged_in_bounded_memory_for_an_older_tenan
 
     let block = noise((1 << 20) + 1);
     let data = block.repeat(100);
-    let file = scratch_file("bulk", &data);
     for protocol in [Protocol::WebSocket, Protocol::Spdy] {
         // While the pod does not read, a relay without back pressure fills up.
-        let mut cat =
-            protocol.choose(ns.tenant.kubectl(&["exec", "-i", "app", "--", "sh", "-c", "sleep 2; cat"])).into_inner();
-        let echo = cat.stdin(std::fs::File::open(&file).unwrap()).output();
-        let echo = tokio::time::timeout(PATIENCE, echo).await.unwrap().unwrap();
-        assert!(echo.status.success() && echo.stdout == data, "{protocol:?}: {} bytes came back", echo.stdout.len());
+        let cat = protocol.choose(ns.tenant.kubectl(&["exec", "-i", "app", "--", "sh", "-c", "sleep 2; cat"]));
+        let mut cat = cat.into_inner().stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (mut input, mut echo) = (cat.stdin.take().unwrap(), vec![0; data.len()]);
+        // The command outlives its output: Kubernetes drops what a ping crosses after the end (its issue 60140).
+        let both =
+            async { tokio::try_join!(input.write_all(&data), cat.stdout.as_mut().unwrap().read_exact(&mut echo)) };
+        tokio::time::timeout(PATIENCE, both).await.unwrap().unwrap();
+        drop(input);
+        let rest = tokio::time::timeout(PATIENCE, cat.wait_with_output()).await.unwrap().unwrap();
+        assert!(echo == data && rest.stdout.is_empty() && rest.status.success(), "{protocol:?}: {}", rest.status);
     }
-    std::fs::remove_file(file).unwrap();
     assert!(peak_kib() < before + (10 << 10), "from {before} to {} KiB", peak_kib());
 
     let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", syncer.pid())).unwrap().count();

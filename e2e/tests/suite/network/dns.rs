@@ -1,10 +1,6 @@
 //! The DNS server.
 
-use std::net::SocketAddr;
-use std::process::Stdio;
-
-use e2e::command::Command;
-use e2e::dns::{Upstream, query, reverse};
+use e2e::dns::{Upstream, query, reverse, start_coredns};
 use e2e::prelude::*;
 use hickory_proto::op::Message;
 use hickory_proto::rr::Record;
@@ -13,21 +9,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UdpSocket};
 
 use super::*;
-
-/// A stock CoreDNS on the tenant's own objects. It ends when the child is dropped.
-fn start_coredns(rig: &Rig, upstream: SocketAddr) -> (Resolver, tokio::process::Child) {
-    let address = backend().new_host_address().expect("a network");
-    let kubeconfig = rig.tenant.kubeconfig().path().display();
-    let corefile = format!(
-        ".:53 {{\nbind {address}\nkubernetes cluster.local in-addr.arpa ip6.arpa {{\n\
-         kubeconfig {kubeconfig}\npods insecure\n}}\nforward . {upstream} {{\nprefer_udp\n}}\n}}\n"
-    );
-    let path = backend().directory().join(unique("Corefile"));
-    std::fs::write(&path, corefile).unwrap();
-    let mut command = Command::new("coredns").args(["-conf".as_ref(), path.as_os_str()]).into_inner();
-    let log = std::fs::File::create(path.with_extension("log")).unwrap();
-    (Resolver::at(&address), command.stdout(log).stderr(Stdio::null()).spawn().unwrap())
-}
 
 /// The code and the records of a reply, in an order that does not depend on the server.
 fn summary(reply: &Message) -> String {
@@ -85,7 +66,7 @@ async fn create_one_of_everything(ns: &Namespace) -> Vec<Value> {
 
 async fn agrees_with_coredns(rig: &Rig, ns: &Namespace, ours: Resolver, upstream: &Upstream) {
     needs!(Need::Program("coredns"), Need::Kubelet);
-    let (theirs, _coredns) = start_coredns(rig, upstream.address);
+    let (theirs, _coredns) = start_coredns(&rig.tenant, upstream.address, "");
     let pods = create_one_of_everything(ns).await;
     let dashed = |index: usize| pod_ip(&pods[index]).replace('.', "-");
 
@@ -175,7 +156,7 @@ async fn dns_agrees_with_coredns_and_outlasts_every_other_server() {
     rig.tenant.stop(Component::ApiServer).await;
     syncer.wait_log("cannot reach the tenant API server").await;
     syncer.wait_log("cannot reach the super cluster").await;
-    assert_eq!(dns.lookup("www.example.com.", A).await, Err("ServFail".to_owned()));
+    assert_eq!(dns.lookup("uncached.example.com.", A).await, Err("ServFail".to_owned()));
     assert_eq!(dns.lookup(&shop, A).await.unwrap(), working);
     assert_eq!(dns.lookup(&format!("no.{shop}"), A).await, Err("NXDomain".to_owned()));
     assert!(!syncer.log().contains("example.com"), "queries are not logged");

@@ -94,6 +94,30 @@ async fn what_kubernetes_manages_is_not_copied_and_a_selector_can_come_and_go() 
 }
 
 #[tokio::test]
+async fn a_controllers_endpoints_that_no_watch_has_shown_are_not_called_foreign() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let launch = rig.syncer().super_kubeconfig(proxy.kubeconfig());
+    let _syncer = launch.flag("--allow-endpoint-cidr=192.0.2.0/24").start().await;
+    let ns = rig.namespace("unseen").await;
+    ns.tenant.create(SERVICE, selectorless("first")).await;
+    ns.tenant.create(ENDPOINTS, backends(ENDPOINTS, "first", &[FOREIGN])).await;
+    ns.super_.wait_exists(ENDPOINTS, "first").await;
+
+    let late = proxy.inject(Fault::HoldEvents, |request| request.is("watch", ENDPOINTS));
+    let kept = proxy.inject(Fault::Refuse(500), |request| request.is("delete", ENDPOINTS));
+    ns.tenant.create(SERVICE, service("web", json!({"selector": {"app": "web"}}))).await;
+    ns.super_.wait_exists(ENDPOINTS, "web").await;
+    ns.tenant.wait_exists(ENDPOINTS, "web").await;
+    ns.tenant.patch(SERVICE, "web", json!({"spec": {"selector": null}})).await;
+    kept.wait_hits(6).await;
+    drop((late, kept));
+    ns.tenant.patch(ENDPOINTS, "web", backends(ENDPOINTS, "web", &[FOREIGN])).await;
+    wait_routed(&ns, "web", &[FOREIGN]).await;
+    assert!(ns.tenant.events("web").await.iter().all(|event| event["reason"] != "CopyBlocked"));
+}
+
+#[tokio::test]
 async fn only_the_tenants_own_pods_can_be_endpoints() {
     needs!(Need::Kubelet);
     let rig = Rig::shared().await;

@@ -80,6 +80,8 @@ async fn ingresses_follow_class_and_domain(rig: &Rig, ns: &Namespace) {
     assert_eq!(Vec::from_iter(ns.super_.list(INGRESS).await.iter().map(name)), ["web"]);
     assert!(ns.tenant.events("private").await.is_empty(), "the tenant's own controller serves it");
 
+    an_ingress_gains_no_route_without_its_limit(ns, &public).await;
+
     // An edit is no way around the domain.
     ns.tenant.patch(INGRESS, "web", ingress("web", &public, "bank.test")).await;
     wait_warning(ns, "web", "PolicyRefused", "bank.test").await;
@@ -95,6 +97,25 @@ async fn ingresses_follow_class_and_domain(rig: &Rig, ns: &Namespace) {
     ns.super_.wait_gone(INGRESS, "web").await;
     ns.super_.wait_gone(SECRET, "certificate").await;
     rig.tenant.get(INGRESS_CLASS, &own).await;
+}
+
+async fn an_ingress_gains_no_route_without_its_limit(ns: &Namespace, class: &str) {
+    let limit = |key: &str| json!({"metadata": {"annotations": {key: "10.0.0.0/8"}}});
+    let withheld = "nginx.ingress.kubernetes.io/whitelist-source-range";
+    ns.tenant.create(INGRESS, merged(ingress("guarded", class, "admin.acme.test"), limit(withheld))).await;
+    wait_warning(ns, "guarded", "PolicyRefused", withheld).await;
+    assert_eq!(ns.super_.find(INGRESS, "guarded").await, None);
+
+    ns.tenant.create(INGRESS, merged(ingress("served", class, "a.acme.test"), limit("lb.example/allow-list"))).await;
+    let served = ns.super_.wait_exists(INGRESS, "served").await;
+    let rules = ["a.acme.test", "b.acme.test"].map(|host| ingress("served", class, host)["spec"]["rules"][0].take());
+    let metadata =
+        json!({"labels": {"edit": "1"}, "annotations": {"lb.example/allow-list": null, withheld: "10.0.0.0/8"}});
+    ns.tenant.patch(INGRESS, "served", json!({"metadata": metadata, "spec": {"rules": rules}})).await;
+    wait_warning(ns, "served", "PolicyRemoved", "NOT limited").await;
+    let kept = ns.super_.wait(INGRESS, "served", |copy| copy["metadata"]["labels"]["edit"] == "1").await;
+    assert_eq!((uid(&kept), &kept["spec"]), (uid(&served), &served["spec"]));
+    assert_eq!(annotation(&kept, "lb.example/allow-list"), Some("10.0.0.0/8"));
 }
 
 async fn allowed_settings_go_down(ns: &Namespace) {

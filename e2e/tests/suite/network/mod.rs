@@ -1,11 +1,14 @@
 //! Services, endpoints, DNS, Ingresses, and the way from a pod to the tenant's API server.
 
+mod addresses;
 mod api_server;
 mod dns;
 mod endpoints;
 mod identity;
 mod ingress;
 mod pods;
+mod real_addresses;
+mod reservations;
 mod services;
 
 use e2e::backend::backend;
@@ -42,12 +45,8 @@ fn pod_ip(pod: &Value) -> &str {
     text(&pod["status"]["podIP"])
 }
 
-fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["annotations"][key].as_str()
-}
-
 fn shared_resolver() -> Resolver {
-    Resolver::at(&backend().host_address().expect("a network"))
+    Resolver::at(Rig::shared_address().expect("a network"))
 }
 
 /// Creates a Service whose ClusterIP and node port belong to another in the super cluster.

@@ -2,6 +2,7 @@
 
 use e2e::prelude::*;
 use futures::future::join_all;
+use hickory_proto::rr::RecordType::AAAA;
 
 use super::*;
 
@@ -63,6 +64,44 @@ async fn change_every_type_to_every_other(ns: &Namespace) {
         wait_in_step(ns, &name).await;
     }))
     .await;
+    assert_nothing_dropped(ns).await;
+}
+
+async fn assert_nothing_dropped(ns: &Namespace) {
+    let events = ns.tenant.list(EVENT).await;
+    let dropped = events.iter().filter(|event| event["reason"] == "FieldDropped");
+    let said = Vec::from_iter(dropped.map(|event| format!("{} {}", event["involvedObject"]["name"], event["message"])));
+    assert_eq!(said, [""; 0]);
+}
+
+/// A patch of the type alone leaves it to each server to clear the fields that no longer apply.
+#[tokio::test]
+async fn what_a_server_clears_by_itself_is_not_reported_as_dropped() {
+    let ns = Rig::shared().await.namespace("cleared").await;
+    let types = ["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"];
+    let pairs = types.iter().flat_map(|from| types.iter().filter(move |to| from != *to).map(move |to| (*from, *to)));
+    join_all(pairs.map(async |(from, to)| {
+        let name = format!("{from}-{to}").to_lowercase();
+        let mut spec = json!({
+            "type": from, "externalName": "www.example.com", "externalIPs": ["192.0.2.7"], "sessionAffinity": "ClientIP",
+            "internalTrafficPolicy": "Local", "publishNotReadyAddresses": true,
+        });
+        if from != "ExternalName" {
+            spec = merged(spec, json!({"externalTrafficPolicy": "Local", "ipFamilyPolicy": "PreferDualStack"}));
+        }
+        if from == "LoadBalancer" {
+            spec = merged(spec, json!({"allocateLoadBalancerNodePorts": false, "loadBalancerClass": "lb.example/a"}));
+        }
+        ns.tenant.create(SERVICE, service(&name, spec)).await;
+        ns.super_.wait_exists(SERVICE, &name).await;
+        ns.tenant.patch(SERVICE, &name, json!({"spec": {"type": to}})).await;
+        ns.super_.wait(SERVICE, &name, |copy| copy["spec"]["type"] == to).await;
+        // A later write shows that the earlier one's Events are out.
+        ns.tenant.patch(SERVICE, &name, json!({"spec": {"sessionAffinity": "None"}})).await;
+        ns.super_.wait(SERVICE, &name, |copy| copy["spec"]["sessionAffinity"] == "None").await;
+    }))
+    .await;
+    assert_nothing_dropped(&ns).await;
 }
 
 #[tokio::test]
@@ -134,6 +173,22 @@ async fn ports_can_be_added_reordered_and_swapped() {
     assert_eq!(swapped["spec"]["ports"][1]["nodePort"], copy["spec"]["ports"][0]["nodePort"]);
 }
 
+#[tokio::test]
+async fn a_replaced_node_port_stays_through_an_edit_that_overtakes_its_record() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.tenant.proxy();
+    let _syncer = rig.syncer().tenant_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("overtaken").await;
+    let record = proxy.inject(Fault::Hold, |request| request.is("update", SERVICE) && request.name == "web");
+    create_with_taken_addresses(&ns, service("web", json!({}))).await;
+    record.wait_hits(1).await;
+    let working = ns.super_.get(SERVICE, "web").await["spec"]["ports"][0]["nodePort"].take();
+    ns.tenant.patch(SERVICE, "web", json!([{"op": "add", "path": "/spec/ports/0/name", "value": "renamed"}])).await;
+    drop(record);
+    let copy = ns.super_.wait(SERVICE, "web", |copy| copy["spec"]["ports"][0]["name"] == "renamed").await;
+    assert_eq!(copy["spec"]["ports"][0]["nodePort"], working);
+}
+
 fn balancer_status(host: &str) -> Value {
     json!({"status": {"loadBalancer": {"ingress": [{"hostname": host}]}}})
 }
@@ -158,10 +213,44 @@ async fn load_balancer_status_comes_up_and_never_goes_down() {
     ns.tenant.wait(SERVICE, "web", |service| balancer_host(service).is_empty()).await;
 }
 
+fn annotated(service: Value, annotations: Value) -> Value {
+    merged(service, json!({"metadata": {"annotations": annotations}}))
+}
+
+#[tokio::test]
+async fn a_load_balancer_keeps_its_limit_or_is_not_made() {
+    const RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+    const INTERNAL: &str = "service.beta.kubernetes.io/azure-load-balancer-internal";
+    let ns = Rig::shared().await.namespace("limits").await;
+    let ranges = json!(["10.0.0.0/8", "192.0.2.0/24"]);
+    ns.tenant
+        .create(SERVICE, annotated(typed("ranged", "balancer"), json!({RANGES: "10.0.0.0/8, 192.0.2.0/24"})))
+        .await;
+    let ranged = ns.super_.wait_exists(SERVICE, "ranged").await;
+    assert_eq!(ranged["spec"]["loadBalancerSourceRanges"], ranges);
+
+    ns.tenant.create(SERVICE, annotated(typed("inner", "balancer"), json!({INTERNAL: "true"}))).await;
+    let inner = ns.super_.wait_exists(SERVICE, "inner").await;
+    assert_eq!((text(&inner["spec"]["type"]), &inner["spec"]["ports"][0]["nodePort"]), ("ClusterIP", &Value::Null));
+    wait_warning(&ns, "inner", "PolicyRemoved", "no load balancer").await;
+    ns.tenant.patch(SERVICE, "inner", annotated(json!({}), json!({INTERNAL: "false"}))).await;
+    wait_in_step(&ns, "inner").await;
+    assert_eq!(cluster_ip(&ns.super_.get(SERVICE, "inner").await), cluster_ip(&inner));
+
+    // One limit gives way to another that cannot go down.
+    ns.super_.patch(SERVICE, "ranged/status", balancer_status("lb.example")).await;
+    let swap = annotated(json!({"spec": {"sessionAffinity": "ClientIP"}}), json!({RANGES: null, INTERNAL: "true"}));
+    ns.tenant.patch(SERVICE, "ranged", swap).await;
+    wait_warning(&ns, "ranged", "PolicyRemoved", "NOT limited").await;
+    let kept = ns.super_.wait(SERVICE, "ranged", |copy| copy["spec"]["sessionAffinity"] == "ClientIP").await;
+    assert_eq!((uid(&kept), balancer_host(&kept)), (uid(&ranged), "lb.example"));
+    assert_eq!(kept["spec"]["loadBalancerSourceRanges"], ranges);
+    assert_nothing_dropped(&ns).await;
+}
+
 #[tokio::test]
 async fn external_ips_and_annotations_stay_behind_with_a_warning() {
     let ns = Rig::shared().await.namespace("policy").await;
-    let annotated = |service, annotations| merged(service, json!({"metadata": {"annotations": annotations}}));
     let tools = json!({"meta.helm.sh/release-name": "shop", "kubectl.kubernetes.io/last-applied-configuration": "{}"});
     ns.tenant.create(SERVICE, annotated(service("plain", json!({})), tools)).await;
     ns.super_.wait_exists(SERVICE, "plain").await;
@@ -171,7 +260,7 @@ async fn external_ips_and_annotations_stay_behind_with_a_warning() {
     let copy = ns.super_.wait_exists(SERVICE, "greedy").await;
     assert_eq!((&copy["spec"]["externalIPs"], annotation(&copy, "lb.example/subnet")), (&Value::Null, None));
     wait_warning(&ns, "greedy", "PolicyRemoved", "externalIPs").await;
-    wait_warning(&ns, "greedy", "PolicyRemoved", "lb.example/subnet").await;
+    wait_warning(&ns, "greedy", "PolicyRemoved", "lb.example/subnet stays in this cluster").await;
     assert!(ns.tenant.events("plain").await.iter().all(|event| event["reason"] != "PolicyRemoved"));
 
     ns.tenant.patch(SERVICE, "plain", json!({"spec": {"externalIPs": ["192.0.2.8"]}})).await;
@@ -181,11 +270,12 @@ async fn external_ips_and_annotations_stay_behind_with_a_warning() {
 
 #[tokio::test]
 async fn services_work_when_every_address_differs_and_writes_fail() {
-    let ranges = PlaneSpec::default().service_cidr("10.112.0.0/16");
+    let ranges = PlaneSpec::default().service_cidr("10.112.0.0/16,fd00:112::/112");
     let rig = Rig::private(ranges.apiserver_flag("--service-node-port-range=40000-41000")).await;
     let proxy = rig.tenant.proxy();
     let mut syncer = rig.syncer().tenant_kubeconfig(proxy.kubeconfig()).start().await;
     let ns = rig.namespace("ranges").await;
+    a_single_stack_super_cluster_gives_its_one_family(&ns).await;
     change_every_type_to_every_other(&ns).await;
 
     let name = "clusterip-balancer";
@@ -217,4 +307,138 @@ async fn services_work_when_every_address_differs_and_writes_fail() {
     writes.retain(|write| write.resource != "storageclasses");
     writes.retain(|write| write.resource != "events" && ![replaced, detoured, "last"].contains(&write.name.as_str()));
     assert!(writes.is_empty(), "{writes:#?}");
+}
+
+fn families(service: &Value) -> Vec<&str> {
+    items(&service["spec"]["ipFamilies"]).iter().map(text).collect()
+}
+
+fn with_families(name: &str, policy: &str, families: &[&str], spec: Value) -> Value {
+    service(name, merged(json!({"ipFamilyPolicy": policy, "ipFamilies": families}), spec))
+}
+
+#[tokio::test]
+async fn a_copy_has_its_originals_ip_families_where_the_super_cluster_has_them() {
+    needs!(Need::Lab);
+    // The tenant's addresses can be had only where a test picks them from the part that the ranges share.
+    let [tenant, super_] = ["10.96.0.0/16,fd00:96::/64", "10.96.0.0/16,fd00:96::/112"]
+        .map(|ranges| PlaneSpec::default().service_cidr(ranges));
+    let rig = Rig::isolated(tenant, super_).await;
+    let address = backend().new_host_address();
+    let advertise = address.iter().map(|address| format!("--advertise-address={address}"));
+    let mut syncer = rig.syncer().flags(advertise).start().await;
+    let ns = rig.namespace("families").await;
+    tokio::join!(new_copies_have_the_families(&ns), copies_follow_a_change_of_families(&ns));
+    if let Some(address) = &address {
+        let copy = ns.super_.get(SERVICE, "refused-0").await;
+        let name = format!("refused-0.{}.svc.cluster.local.", ns.name);
+        Resolver::at(address).wait(&name, AAAA, &[cluster_ip(&copy)]).await;
+    }
+    an_older_copy_keeps_its_address(&ns, &mut syncer).await;
+    assert_nothing_dropped(&ns).await;
+}
+
+const FAMILIES: [(&str, &[&str]); 5] = [
+    ("SingleStack", &["IPv6"]),
+    ("SingleStack", &["IPv4"]),
+    ("PreferDualStack", &["IPv6", "IPv4"]),
+    ("PreferDualStack", &["IPv4", "IPv6"]),
+    ("RequireDualStack", &["IPv6", "IPv4"]),
+];
+
+async fn new_copies_have_the_families(ns: &Namespace) {
+    for (index, (policy, wanted)) in FAMILIES.into_iter().enumerate() {
+        let ips = |ipv6: String, ipv4: String| {
+            let ips = Vec::from_iter(wanted.iter().map(|family| if *family == "IPv6" { &ipv6 } else { &ipv4 }));
+            json!({"clusterIP": ips[0], "clusterIPs": ips})
+        };
+        for (kind, spec) in [
+            ("shared", ips(format!("fd00:96::2{index}"), format!("10.96.0.2{index}"))),
+            ("refused", ips(format!("fd00:96::1:2{index}"), format!("10.96.0.3{index}"))),
+            ("headless", json!({"clusterIP": "None"})),
+        ] {
+            let name = format!("{kind}-{index}");
+            let original = ns.tenant.create(SERVICE, with_families(&name, policy, wanted, spec)).await;
+            let copy = ns.super_.wait_exists(SERVICE, &name).await;
+            assert_eq!(families(&copy), wanted, "{name}");
+            assert!(kind == "refused" || copy["spec"] == original["spec"], "{name}: {}", copy["spec"]);
+        }
+    }
+
+    // A lost copy gets both its addresses again.
+    let copy = ns.super_.get(SERVICE, "refused-3").await;
+    wait_second_ip_told(ns, &copy).await;
+    ns.super_.delete(SERVICE, "refused-3").await;
+    assert_eq!(ns.super_.wait(SERVICE, "refused-3", |again| uid(again) != uid(&copy)).await["spec"], copy["spec"]);
+}
+
+async fn wait_second_ip_told(ns: &Namespace, copy: &Value) {
+    let second = text(&copy["spec"]["clusterIPs"][1]);
+    wait_warning(ns, name(copy), "AddressChanged", second).await;
+    ns.tenant
+        .wait(SERVICE, name(copy), |own| annotation(own, "syncer.internal/second-cluster-ip") == Some(second))
+        .await;
+}
+
+async fn copies_follow_a_change_of_families(ns: &Namespace) {
+    let change = async |name: &str, policy: &str, wanted: &[&str], spec: Value| {
+        let original = ns.tenant.patch(SERVICE, name, with_families(name, policy, wanted, spec)).await;
+        ns.super_.wait(SERVICE, name, |copy| copy["spec"] == original["spec"]).await
+    };
+    ns.tenant
+        .create(SERVICE, with_families("web", "SingleStack", &["IPv6"], json!({"clusterIP": "fd00:96::50"})))
+        .await;
+    let first = ns.super_.wait_exists(SERVICE, "web").await;
+    change("web", "RequireDualStack", &["IPv6", "IPv4"], json!({"clusterIPs": ["fd00:96::50", "10.96.0.50"]})).await;
+    let last = change("web", "SingleStack", &["IPv6"], json!({"clusterIPs": ["fd00:96::50"]})).await;
+    assert_eq!(uid(&last), uid(&first));
+    ns.tenant.patch(SERVICE, "web", retype("web", "external")).await;
+    change("web", "SingleStack", &["IPv4"], json!({"type": "ClusterIP", "clusterIP": "10.96.0.51"})).await;
+    let refused = json!({"ipFamilyPolicy": "PreferDualStack", "clusterIPs": ["10.96.0.51", "fd00:96::1:51"]});
+    ns.tenant.patch(SERVICE, "web", json!({"spec": refused})).await;
+    let dual = ns.super_.wait(SERVICE, "web", |copy| families(copy) == ["IPv4", "IPv6"]).await;
+    assert_eq!(cluster_ip(&dual), "10.96.0.51");
+    wait_second_ip_told(ns, &dual).await;
+
+    ns.tenant.create(SERVICE, typed("peers", "headless")).await;
+    let first = ns.super_.wait_exists(SERVICE, "peers").await;
+    for (policy, wanted) in [0, 1, 2, 3, 4, 1].map(|index| FAMILIES[index]) {
+        assert_eq!(uid(&change("peers", policy, wanted, json!({})).await), uid(&first));
+    }
+}
+
+/// Copies that were stored without a family are IPv4, and clients have been told that address.
+async fn an_older_copy_keeps_its_address(ns: &Namespace, syncer: &mut Syncer) {
+    ns.tenant.create(SERVICE, with_families("older", "SingleStack", &["IPv6"], json!({}))).await;
+    let mut older = ns.super_.wait_exists(SERVICE, "older").await;
+    syncer.kill();
+    ns.super_.delete(SERVICE, "older").await;
+    let mut annotations = older["metadata"]["annotations"].take();
+    annotations.as_object_mut().unwrap().remove("syncer.internal/ip-family");
+    let marks = json!({"metadata": {"labels": older["metadata"]["labels"], "annotations": annotations}});
+    let older = ns.super_.create(SERVICE, merged(service("older", json!({})), marks)).await;
+    let told = annotated(json!({"spec": {"sessionAffinity": "ClientIP"}}), json!({CLUSTER_IP: cluster_ip(&older)}));
+    ns.tenant.patch(SERVICE, "older", told).await;
+    syncer.restart().await;
+    let kept = ns.super_.wait(SERVICE, "older", |copy| copy["spec"]["sessionAffinity"] == "ClientIP").await;
+    assert_eq!((uid(&kept), cluster_ip(&kept)), (uid(&older), cluster_ip(&older)));
+}
+
+async fn a_single_stack_super_cluster_gives_its_one_family(ns: &Namespace) {
+    for (index, (policy, wanted)) in FAMILIES.into_iter().enumerate() {
+        for (kind, spec) in [("addressed", json!({})), ("headless", json!({"clusterIP": "None"}))] {
+            let name = format!("{kind}-{index}");
+            ns.tenant.create(SERVICE, with_families(&name, policy, wanted, spec)).await;
+            if policy == "RequireDualStack" {
+                wait_warning(ns, &name, "CopyRefused", "dual-stack").await;
+                ns.tenant.delete(SERVICE, &name).await;
+                continue;
+            }
+            let copy = ns.super_.wait_exists(SERVICE, &name).await;
+            ns.tenant.patch(SERVICE, &name, json!({"spec": {"sessionAffinity": "ClientIP"}})).await;
+            let edited = ns.super_.wait(SERVICE, &name, |copy| copy["spec"]["sessionAffinity"] == "ClientIP").await;
+            assert_eq!((uid(&edited), families(&edited)), (uid(&copy), vec!["IPv4"]), "{name}");
+            wait_in_step(ns, &name).await;
+        }
+    }
 }

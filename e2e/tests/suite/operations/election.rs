@@ -1,5 +1,8 @@
 //! Two replicas, through every way in which leadership changes hands.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
 use e2e::prelude::*;
 use jiff::Timestamp;
 
@@ -93,8 +96,30 @@ async fn one_replica_writes_and_all_serve_through_sigterm_a_partition_and_kill_9
 
     // A deleted Lease comes back, and is left without a holder.
     leases.delete(LEASE, &lease).await;
-    leases.wait_exists(LEASE, &lease).await;
+    let made = leases.wait_exists(LEASE, &lease).await;
+    leases.wait(LEASE, &lease, |now| now["spec"]["renewTime"] != made["spec"]["renewTime"]).await;
+    // A slow server gets the time that is left.
+    let _slow = proxy.inject(Fault::Delay(Duration::from_millis(1200)), |request| request.is("update", LEASE));
     assert!(second.process.terminate().await.success());
     assert_eq!(leases.get(LEASE, &lease).await["spec"]["holderIdentity"], Value::Null);
+    leases.delete(LEASE, &lease).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_is_stopped_while_it_takes_the_lease_leaves_it_free() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (leases, lease) = (rig.super_.within("default"), format!("syncer-{}", rig.name));
+    // The first replica makes the Lease, and the second finds it free.
+    for verb in ["create", "update"] {
+        let proxy = rig.super_.proxy();
+        let claims = AtomicUsize::new(0);
+        let _unanswered = proxy.inject(Fault::HoldReply, move |request| {
+            request.is(verb, LEASE) && claims.fetch_add(1, Ordering::Relaxed) == 0
+        });
+        let mut syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).flag("--leader-elect").spawn();
+        leases.wait(LEASE, &lease, |lease| lease["spec"]["holderIdentity"].is_string()).await;
+        assert!(syncer.terminate().await.success());
+        assert_eq!(leases.get(LEASE, &lease).await["spec"]["holderIdentity"], Value::Null, "{verb}");
+    }
     leases.delete(LEASE, &lease).await;
 }

@@ -2,8 +2,13 @@
 
 mod commands;
 mod election;
+mod fleet;
 mod monitoring;
+mod pairing;
+mod refusals;
 mod restore;
+mod unrecorded;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 

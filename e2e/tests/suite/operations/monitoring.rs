@@ -7,6 +7,8 @@ use e2e::prelude::*;
 
 use super::{Replica, read, repository};
 
+const MANUAL: &str = "docs/operator/monitoring.md";
+
 fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
     words.filter(|word| word.starts_with("syncer_")).collect()
@@ -39,8 +41,8 @@ pub async fn check_metrics(leader: &Replica, ns: &Namespace) {
 
     let scraped = leader.get("/metrics").await.unwrap();
     let samples = Vec::from_iter(scraped.lines().skip(1).filter(|line| !line.starts_with('#'))).join("\n");
-    let (served, manual) = (metric_names(&samples), read("docs/operations.md"));
-    for file in ["manifests/monitoring/alerts.yaml", "manifests/monitoring/dashboard.json", "docs/operations.md"] {
+    let (served, manual) = (metric_names(&samples), read(MANUAL));
+    for file in ["manifests/monitoring/alerts.yaml", "manifests/monitoring/dashboard.json", MANUAL] {
         let content = read(file);
         let is_served = |name: &&str| served.contains(name) || served.contains(&*format!("{name}_bucket"));
         let (known, unknown): (Vec<_>, Vec<_>) = metric_names(&content).into_iter().partition(is_served);
@@ -66,7 +68,7 @@ async fn every_alert_fires_in_promtool_and_has_an_entry_in_the_manual() {
     promtool("check", "manifests/monitoring/alerts.yaml").await;
     promtool("test", "manifests/monitoring/alerts.test.yaml").await;
     let [rules, tests, manual] =
-        ["manifests/monitoring/alerts.yaml", "manifests/monitoring/alerts.test.yaml", "docs/operations.md"].map(read);
+        ["manifests/monitoring/alerts.yaml", "manifests/monitoring/alerts.test.yaml", MANUAL].map(read);
     let alerts = Vec::from_iter(rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")));
     assert!(!alerts.is_empty());
     for alert in alerts {

@@ -4,27 +4,7 @@ use e2e::prelude::*;
 use e2e::provisioner::Provisioner;
 use e2e::syncer::Launch;
 
-use super::{Replica, assert_has, monitoring, read, service};
-
-/// A syncer with no more rights in the super cluster than the manifests give.
-async fn least_privileged(rig: &Rig) -> Launch {
-    let home = format!("syncer-{}", rig.name);
-    // The label has the rig delete it.
-    rig.super_
-        .create(NAMESPACE, json!({"metadata": {"name": home, "labels": {"syncer.internal/tenant": rig.name}}}))
-        .await;
-    let within = rig.super_.within(&home);
-    for file in ["manifests/cluster/fence.yaml", "manifests/cluster/roles.yaml", "manifests/base/account.yaml"] {
-        let objects = read(file).replace("TENANT", &rig.name);
-        within.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"]).stdin(objects).run().await;
-    }
-    let token = within.kubectl(&["create", "token", "syncer"]).run().await;
-    let kubeconfig = rig.super_.syncer_kubeconfig().edited(|config| {
-        config["users"][0]["user"] = json!({"token": token.trim()});
-        config["contexts"][0]["context"]["namespace"] = home.into();
-    });
-    rig.syncer().super_kubeconfig(kubeconfig.path()).env("SYNCER_NAMESPACE_ROLE", "syncer-namespace")
-}
+use super::{Replica, assert_has, monitoring, repository, service};
 
 /// What a backup tool creates from a saved object.
 fn restored(saved: &Value) -> Value {
@@ -37,8 +17,8 @@ fn restored(saved: &Value) -> Value {
 async fn a_restored_tenant_keeps_its_pods_and_data_and_a_retired_one_is_removed() {
     needs!(Need::Kubelet, Need::Network);
     let rig = Rig::private(PlaneSpec::default()).await;
-    let launch = least_privileged(&rig).await;
-    let mut syncer = Replica::spawn(launch.clone());
+    let launch = rig.fenced_syncer(&repository("")).await;
+    let mut syncer = Replica::spawn(launch.clone().flag("--tenant-quota=pods=100"));
     let ns = rig.namespace("restore").await;
     let storage = Provisioner::start(&ns.super_, "Immediate").await;
     ns.tenant.wait_exists(STORAGE_CLASS, &storage.class).await;
@@ -54,8 +34,7 @@ async fn a_restored_tenant_keeps_its_pods_and_data_and_a_retired_one_is_removed(
     monitoring::check_metrics(&syncer, &ns).await;
     syncer.assert_healthy().await;
 
-    rig.tenant.kubectl(&["apply", "-f", "-"]).stdin(read("manifests/tenant/roles.yaml")).run().await;
-    let limited = launch.clone().tenant_kubeconfig(rig.tenant.add_user("syncer", &[]).await.path());
+    let limited = launch.clone().tenant_kubeconfig(rig.limited_tenant_user(&repository("")).await.path());
     let report = limited.command(&["check", "--leader-elect"]).run().await;
     assert_eq!(report.matches("ok    permissions").count(), 3, "{report}");
     let fenced = limited.command(&["check", "--pod-security=privileged"]).output().await;

@@ -100,6 +100,7 @@ async fn a_resize_takes_effect_in_place_or_is_reported() {
             assert_eq!(resized["status"]["containerStatuses"][0]["restartCount"], 0);
         }
         assert_eq!(reports(&ns, "app").await, [""; 0]);
+        a_refused_resize_holds_back_no_other_containers().await;
     } else if minor(backend().tenant_version()) >= 33 {
         // The tenant itself refuses to resize what runs under an older kubelet.
         ns.tenant.create(POD, app.unschedulable()).await;
@@ -110,6 +111,27 @@ async fn a_resize_takes_effect_in_place_or_is_reported() {
         ns.run(app).await;
         assert_eq!(ns.tenant.try_patch(POD, "app/resize", resize("700m")).await.unwrap_err().code, 404);
     }
+}
+
+async fn a_refused_resize_holds_back_no_other_containers() {
+    let ns = Rig::shared().await.namespace("resizes").await;
+    let size = |cpu: &str| json!({"requests": {"cpu": "10m"}, "limits": {"cpu": cpu}});
+    let mut app = Value::from(pod("app").container(json!({"resources": size("500m")})));
+    let second = merged(app["spec"]["containers"][0].clone(), json!({"name": "second"}));
+    app["spec"]["containers"].as_array_mut().unwrap().push(second);
+    ns.tenant.create(POD, app).await;
+    ns.tenant.wait(POD, "app", is_ready).await;
+    let too_much = "object.spec.containers[0].resources.limits.cpu == '900m'";
+    let ban = Ban::new(&ns.super_, "UPDATE", Kind { plural: "pods/resize", ..POD }, too_much).await;
+    for (index, cpu) in ["900m", "700m"].into_iter().enumerate() {
+        let path = format!("/spec/containers/{index}/resources");
+        ns.tenant.patch(POD, "app/resize", json!([{"op": "add", "path": path, "value": size(cpu)}])).await;
+    }
+    let limits =
+        |copy: &Value| [0, 1].map(|index| copy["spec"]["containers"][index]["resources"]["limits"]["cpu"].clone());
+    ns.super_.wait(POD, "app", |copy| limits(copy) == ["500m", "700m"]).await;
+    drop(ban);
+    ns.super_.wait(POD, "app", |copy| limits(copy) == ["900m", "700m"]).await;
 }
 
 #[tokio::test]

@@ -1,13 +1,17 @@
-//! The pod contract of `docs/pods.md`. These tests hold for any pair of versions: `hack/test --skew` runs them so.
+//! The pod contract of `docs/tenant/pods.md`.
+//! These tests hold for any pair of versions: `hack/test --skew` runs them so.
 
 mod away;
 mod changes;
+mod classes;
 mod disruption;
 mod events;
+mod own_scheduler;
 mod policy;
 mod scheduling;
 mod skew;
 mod stage;
+mod token_files;
 mod view;
 mod webhook;
 

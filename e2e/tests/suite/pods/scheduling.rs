@@ -14,6 +14,10 @@ fn beside_db(pool: &str, name: &str, kind: &str, scope: Value) -> Pod {
     pod_in(pool, name).spec(json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
 }
 
+fn all_but_team_x() -> Value {
+    json!({"namespaceSelector": {"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["x"]}]}})
+}
+
 pub fn daemon_set(pod: Pod) -> Value {
     let mut set = deployment(pod, 0);
     set["spec"].as_object_mut().unwrap().remove("replicas");
@@ -55,6 +59,7 @@ async fn affinity_selects_the_tenants_pods_and_never_another_tenants() {
         ("label", json!({"namespaceSelector": {"matchLabels": {"team": "data"}}})),
         ("name", json!({"namespaceSelector": {"matchExpressions": by_name}})),
         ("all", json!({"namespaceSelector": {}})),
+        ("most", all_but_team_x()),
     ] {
         let near = ns.run(beside_db(pool, &format!("near-{name}"), "podAffinity", scope.clone())).await;
         // If the neighbour's pod counted, no node would be left.
@@ -67,6 +72,50 @@ async fn affinity_selects_the_tenants_pods_and_never_another_tenants() {
         assert!(text(&condition(&stuck, "PodScheduled")["message"]).contains("pod affinity"), "{}", stuck["status"]);
         ns.tenant.wait_event(name, "FailedScheduling").await;
     }
+}
+
+/// A scheduler that misses the change tries again after five minutes, which is longer than any wait here.
+#[tokio::test]
+async fn a_pod_that_waits_on_another_namespaces_pod_is_scheduled_when_that_comes_or_goes() {
+    let stage = Stage::shared().await;
+    let (rig, pool) = (&stage.rig, "wake");
+    let _node = stage.node(pool).await;
+    let ns = rig.namespace("wake").await;
+    let scopes = [("all", json!({"namespaceSelector": {}})), ("most", all_but_team_x())];
+    let term = |app: &str, scope: &Value| {
+        let term = merged(json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOST}), scope.clone());
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]})
+    };
+    let wait_on = async |kind: &str, app: &str| {
+        for (name, scope) in &scopes {
+            let (name, affinity) = (format!("{app}-{name}"), json!({"affinity": {kind: term(app, scope)}}));
+            ns.tenant.create(POD, pod_in(pool, &name).spec(affinity)).await;
+            ns.tenant.wait(POD, &name, is_unschedulable).await;
+        }
+    };
+    let wait_scheduled = async |app: &str| {
+        for (name, _) in &scopes {
+            ns.tenant.wait(POD, &format!("{app}-{name}"), is_ready).await;
+        }
+    };
+
+    wait_on("podAffinity", "friend").await;
+    let later = rig.namespace("later").await;
+    later.run(pod_in(pool, "friend").label("app", "friend")).await;
+    wait_scheduled("friend").await;
+
+    later.run(pod_in(pool, "rival").label("app", "rival")).await;
+    wait_on("podAntiAffinity", "rival").await;
+    later.tenant.delete(POD, "rival").await;
+    wait_scheduled("rival").await;
+
+    // A running pod's term keeps the tenant's pods away, and nobody else's.
+    later.run(pod_in(pool, "hermit").spec(json!({"affinity": {"podAntiAffinity": term("guest", &scopes[0].1)}}))).await;
+    ns.tenant.create(POD, pod_in(pool, "guest").label("app", "guest")).await;
+    ns.tenant.wait(POD, "guest", is_unschedulable).await;
+    let (neighbour, stranger) = (rig.super_.within("default"), unique("stranger"));
+    neighbour.create(POD, pod_in(pool, &stranger).label("app", "guest").label(TENANT_LABEL, "neighbour")).await;
+    neighbour.wait(POD, &stranger, is_ready).await;
 }
 
 #[tokio::test]
@@ -90,6 +139,24 @@ async fn replicas_spread_by_revision() {
     };
     assert_ne!(node_of(&ns.run(replica("a")).await), node_of(&ns.run(replica("b")).await));
     assert_eq!(reports(&ns, "a").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn replicas_spread_unasked() {
+    let stage = Stage::shared().await;
+    let (ns, pool) = (stage.rig.namespace("unasked").await, "unasked");
+    let (fuller, _emptier) = (stage.node(pool).await, stage.node(pool).await);
+    // By their load alone, all replicas would go to the emptier node.
+    let load = json!({"resources": {"requests": {"cpu": "200m", "memory": "200Mi"}}});
+    ns.run(pod("load").container(load).spec(json!({"nodeName": fuller.name}))).await;
+    let small = json!({"resources": {"requests": {"cpu": "1m", "memory": "1Mi"}}});
+    for (side, name) in [(&stage.rig.super_.within("default"), &unique("proof")), (&ns.tenant, &unique("web"))] {
+        side.create(DEPLOYMENT, deployment(pod_in(pool, name).container(small.clone()), 6)).await;
+        side.wait(DEPLOYMENT, name, |deployment| deployment["status"]["readyReplicas"] == 6).await;
+        let replicas = side.select(POD, &format!("app={name}")).await;
+        let on_fuller = replicas.iter().filter(|replica| node_of(replica) == fuller.name).count();
+        assert!((2..=3).contains(&on_fuller), "{on_fuller} replicas of {name}");
+    }
 }
 
 #[tokio::test]

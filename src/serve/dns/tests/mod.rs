@@ -3,12 +3,12 @@
 mod server;
 mod zone;
 
-use std::net::IpAddr;
+use std::{net::IpAddr, rc::Rc};
 
 use hickory_proto::rr::Record;
 use serde_json::{Value, json};
 
-use super::{Records, Service, Slice};
+use crate::kinds::service::records::{Records, Service, Slice};
 
 /// Services of the namespace `shop`: name, spec and slices.
 struct Fixture {
@@ -36,7 +36,7 @@ impl Fixture {
             ("web", json!({"clusterIPs": ["10.96.0.5", "fd01::5"], "ports": ports}), vec![web]),
             ("db", headless.clone(), vec![db, db_v6.clone(), db_v6]),
             ("empty", headless.clone(), vec![json!({"ports": null, "endpoints": null})]),
-            ("crowd", headless, vec![json!({"endpoints": crowd})]),
+            ("crowd", headless, vec![json!({"ports": [{"port": 80}], "endpoints": crowd})]),
             ("outside", alias("www.example.com"), vec![]),
             ("inside", alias("web.shop.svc.tenant.test."), vec![]),
             ("twice", alias("outside.shop.svc.tenant.test"), vec![]),
@@ -66,13 +66,13 @@ impl Records for Fixture {
         namespace == "shop"
     }
 
-    fn service(&self, namespace: &str, name: &str) -> Option<Service> {
-        self.get(namespace, name).map(|service| serde_json::from_value(json!({"spec": service.1})).unwrap())
+    fn service(&self, namespace: &str, name: &str) -> Option<Rc<Service>> {
+        self.get(namespace, name).map(|service| Rc::new(serde_json::from_value(json!({"spec": service.1})).unwrap()))
     }
 
-    fn slices(&self, namespace: &str, service: &str) -> Vec<Slice> {
+    fn slices(&self, namespace: &str, service: &str) -> Vec<Rc<Slice>> {
         let slices = self.get(namespace, service).into_iter().flat_map(|service| &service.2);
-        slices.map(|slice| serde_json::from_value(slice.clone()).unwrap()).collect()
+        slices.map(|slice| Rc::new(serde_json::from_value(slice.clone()).unwrap())).collect()
     }
 
     fn services_at(&self, address: IpAddr) -> Option<Vec<(String, String)>> {

@@ -1,6 +1,6 @@
 //! The server on loopback, with upstreams that the tests play.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, rc::Rc, time::Duration};
 
 use hickory_proto::{
     op::{Edns, Message, MessageType, OpCode, Query, ResponseCode},
@@ -30,9 +30,9 @@ fn options(upstreams: &[SocketAddr]) -> Options {
 }
 
 async fn start(upstreams: &[SocketAddr]) -> SocketAddr {
-    let server = Server::bind(options(upstreams), Arc::new(Fixture::new())).await.unwrap();
+    let server = Server::bind(options(upstreams), Rc::new(Fixture::new())).await.unwrap();
     let address = server.address();
-    tokio::spawn(server.run());
+    tokio::task::spawn_local(server.run());
     address
 }
 
@@ -96,7 +96,7 @@ async fn obliging() -> SocketAddr {
     address
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn a_large_answer_is_cut_on_udp_and_whole_on_tcp() {
     let server = start(&[]).await;
     let mut crowd = query("crowd.shop.svc.tenant.test.");
@@ -115,7 +115,7 @@ async fn a_large_answer_is_cut_on_udp_and_whole_on_tcp() {
     assert_ne!(first.answers, second.answers, "addresses are shuffled");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn other_names_are_forwarded_but_not_the_super_clusters() {
     let server = start(&[obliging().await]).await;
     assert_eq!(data(&udp(server, &query("example.com.")).await.answers), ["192.0.2.0"]);
@@ -126,7 +126,7 @@ async fn other_names_are_forwarded_but_not_the_super_clusters() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn stray_replies_are_ignored_and_a_cut_one_is_fetched_over_tcp() {
     let (upstream, listener, address) = open(LOOPBACK.parse().unwrap()).await.unwrap();
     let server = start(&[address]).await;
@@ -149,7 +149,7 @@ async fn stray_replies_are_ignored_and_a_cut_one_is_fetched_over_tcp() {
     assert_eq!(read(&mut client).await.answers.len(), 150);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn a_dead_upstream_is_passed_over_from_then_on() {
     let (dead, address) = silent().await;
     let server = start(&[address, obliging().await]).await;
@@ -160,7 +160,7 @@ async fn a_dead_upstream_is_passed_over_from_then_on() {
     assert!(dead.try_recv(&mut [0; 512]).is_err());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn queries_that_wait_for_a_dead_upstream_disturb_no_cluster_name() {
     let (_dead, address) = silent().await;
     let server = start(&[address]).await;
@@ -173,7 +173,7 @@ async fn queries_that_wait_for_a_dead_upstream_disturb_no_cluster_name() {
     assert_eq!(receive(&waiting).await.0.response_code, ResponseCode::ServFail);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn a_question_that_comes_back_is_not_sent_again() {
     let (upstream, address) = silent().await;
     let server = start(&[address]).await;
@@ -192,7 +192,7 @@ fn the_server_recognises_itself_among_its_upstreams() {
     assert!(!is_self("127.0.0.53:53", "10.0.0.1:53") && !is_self("127.0.0.1:53", "0.0.0.0:5353"));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn odd_requests_get_the_matching_error() {
     let server = start(&[]).await;
     type Spoil = fn(&mut Message);
@@ -211,7 +211,41 @@ async fn odd_requests_get_the_matching_error() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
+async fn a_cut_query_gets_a_format_error_and_a_response_gets_nothing() {
+    let server = start(&[]).await;
+    let (client, _) = silent().await;
+    let (mut response, cut) = (reply(&query(WEB), 1), query(WEB).to_vec().unwrap());
+    response.metadata.id = 8;
+    let response = response.to_vec().unwrap();
+    for bytes in [&response[..], &response[..20], &cut[..5], &cut[..20]] {
+        client.send_to(bytes, server).await.unwrap();
+    }
+    let first = receive(&client).await.0;
+    assert_eq!((first.id, first.response_code), (7, ResponseCode::FormErr));
+}
+
+/// Only Linux has more than one address on loopback.
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "local")]
+async fn on_the_wildcard_address_a_reply_comes_from_the_address_that_was_asked() {
+    let wildcard = Options { listen: "0.0.0.0:0".parse().unwrap(), ..options(&[obliging().await]) };
+    let server = Server::bind(wildcard, Rc::new(Fixture::new())).await.unwrap();
+    let port = server.address().port();
+    tokio::task::spawn_local(server.run());
+    // One client and one query id, with a forwarded answer that comes after a later one.
+    let (client, _) = silent().await;
+    let asked = [(2, "example.com."), (3, WEB)].map(|(host, name)| (SocketAddr::from(([127, 0, 0, host], port)), name));
+    for (address, name) in asked {
+        client.send_to(&query(name).to_vec().unwrap(), address).await.unwrap();
+    }
+    for _ in asked {
+        let (reply, _, from) = receive(&client).await;
+        assert!(asked.contains(&(from, &reply.queries[0].name.to_ascii())), "from {from}: {reply}");
+    }
+}
+
+#[tokio::test(flavor = "local")]
 async fn malformed_packets_disturb_nothing() {
     let server = start(&[]).await;
     let mut random = StdRng::seed_from_u64(4);
@@ -233,26 +267,49 @@ async fn malformed_packets_disturb_nothing() {
     assert_eq!(data(&read(&mut stream).await.answers), ["10.96.0.5"]);
 }
 
-#[tokio::test]
-async fn a_connection_over_the_limit_waits_for_a_free_place() {
+#[tokio::test(flavor = "local")]
+async fn a_connection_over_the_limit_takes_the_place_of_the_longest_idle() {
     let server = start(&[]).await;
     let mut held = Vec::new();
     for _ in 0..=MAX_CONNECTIONS {
-        held.push(TcpStream::connect(server).await.unwrap());
+        let mut stream = TcpStream::connect(server).await.unwrap();
+        write(&mut stream, &query(WEB)).await;
+        assert_eq!(read(&mut stream).await.answers.len(), 1);
+        held.push(stream);
     }
-    let mut last = held.pop().unwrap();
-    write(&mut last, &query(WEB)).await;
-    for _ in 0..5 {
-        assert_eq!(udp(server, &query(WEB)).await.answers.len(), 1);
-    }
-    assert!(last.try_read(&mut [0; 2]).is_err());
-    held.pop();
-    assert_eq!(read(&mut last).await.answers.len(), 1);
+    assert_eq!(held[0].read(&mut [0]).await.unwrap(), 0);
+    write(&mut held[1], &query(WEB)).await;
+    assert_eq!(read(&mut held[1]).await.answers.len(), 1);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
+async fn an_upstream_is_asked_once_for_an_answer_that_lasts() {
+    let (upstream, address) = silent().await;
+    let server = start(&[address]).await;
+    let client = send(server, &query("www.example.com.")).await;
+    let (asked, _, from) = receive(&upstream).await;
+    upstream.send_to(&reply(&asked, 1).to_vec().unwrap(), from).await.unwrap();
+    assert_eq!(data(&receive(&client).await.0.answers), ["192.0.2.0"]);
+    let followed = udp(server, &query("outside.shop.svc.tenant.test.")).await;
+    assert_eq!(data(&followed.answers), ["www.example.com.", "192.0.2.0"]);
+    assert!(upstream.try_recv(&mut [0; 512]).is_err());
+}
+
+#[tokio::test(flavor = "local")]
+async fn many_srv_records_are_cut_on_udp_and_whole_on_tcp() {
+    let (server, mut crowd) = (start(&[]).await, query("crowd.shop.svc.tenant.test."));
+    crowd.queries[0].query_type = RecordType::SRV;
+    let cut = udp(server, &crowd).await;
+    assert!(cut.truncation && !cut.answers.is_empty(), "{cut}");
+    let mut stream = TcpStream::connect(server).await.unwrap();
+    write(&mut stream, &crowd).await;
+    let whole = read(&mut stream).await;
+    assert_eq!((whole.truncation, whole.answers.len(), whole.additionals.len()), (false, CROWD, CROWD));
+}
+
+#[tokio::test(flavor = "local")]
 async fn bad_options_are_named() {
-    let bind = async |options| Server::bind(options, Arc::new(Fixture::new())).await.err().unwrap();
+    let bind = async |options| Server::bind(options, Rc::new(Fixture::new())).await.err().unwrap();
     for domain in ["", ".", "a..b"] {
         assert!(matches!(bind(Options { cluster_domain: domain.to_owned(), ..options(&[]) }).await, Error::Domain(_)));
     }

@@ -1,4 +1,4 @@
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, rc::Rc};
 
 use hickory_proto::{
     op::ResponseCode::{NXDomain, NoError, ServFail},
@@ -18,11 +18,11 @@ fn name(text: &str) -> Name {
 }
 
 fn zone_of(fixture: Fixture) -> Zone {
-    Zone::new(name("tenant.test"), vec![name("cluster.local")], Arc::new(fixture))
+    Zone::new(name("tenant.test"), vec![name("cluster.local")], Rc::new(fixture))
 }
 
 fn resolve(name: &Name, kind: RecordType) -> Outcome {
-    zone_of(Fixture::new()).resolve(name, kind)
+    zone_of(Fixture::new()).resolve(name, kind, 1000)
 }
 
 #[track_caller]
@@ -130,9 +130,9 @@ fn addresses_point_back_to_their_names() {
 #[test]
 fn before_the_first_lists_only_other_names_resolve() {
     let zone = zone_of(Fixture { ready: false, services: Vec::new() });
-    assert_eq!(answered(zone.resolve(&name("web.shop.svc.tenant.test"), A)).code, ServFail);
-    assert_eq!(answered(zone.resolve(&reverse("10.96.0.5"), PTR)).code, ServFail);
-    assert!(matches!(zone.resolve(&name("example.com"), A), Outcome::Forward { .. }));
+    assert_eq!(answered(zone.resolve(&name("web.shop.svc.tenant.test"), A, 1000)).code, ServFail);
+    assert_eq!(answered(zone.resolve(&reverse("10.96.0.5"), PTR, 1000)).code, ServFail);
+    assert!(matches!(zone.resolve(&name("example.com"), A, 1000), Outcome::Forward { .. }));
 }
 
 #[test]

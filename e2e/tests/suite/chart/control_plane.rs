@@ -1,0 +1,232 @@
+//! The chart's control plane over its years, and tenants that come to the chart with one.
+
+use std::process::Stdio;
+
+use e2e::backend::backend;
+use e2e::command::Command;
+use e2e::kubeconfig::Kubeconfig;
+use e2e::prelude::*;
+use e2e::provisioner::Provisioner;
+use e2e::syncer::release_directory;
+use e2e::traefik::Traefik;
+
+use super::{CHART, Release, containers, wait_api_from};
+
+const BACKUP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../hack/backup");
+const FIRST_RELEASE: &str = "a278b68";
+
+async fn run_long(command: Command) {
+    let output = command.into_inner().output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+async fn wait_answering(tenant: &Client) {
+    eventually("the tenant answers", async || Ok(tenant.try_list(NAMESPACE, "").await?)).await;
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn certificates_renew_a_backup_is_restored_and_a_reinstalled_tenant_has_its_data() {
+    needs!(Need::Kubelet, Need::Lab, Need::Program("helm"), Need::Program("etcdctl"));
+    let release = Release::prepare().await;
+    let values = json!({"controlPlane": {"certificateLifetime": "12m"}, "syncer": {"replicas": 1}});
+    release.install(values.clone()).await;
+    let (first_keys, tenant) = (release.home.get(SECRET, "pki").await, release.connect(&[]).await);
+    let ns = release.namespace(&tenant, "shop").await;
+    let storage = Provisioner::start(&ns.super_, "Immediate").await;
+    ns.tenant.create(CLAIM, storage.claim("data")).await;
+    let app = || pod("app").mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
+    ns.run(app()).await;
+    ns.exec("app", "echo precious >/data/file").await;
+    let before = containers(&ns).await;
+
+    let directory = backend().directory().join(unique("backup"));
+    let backup = |verb: &str| release.super_.tool(BACKUP).args([verb, &release.name]).args([&directory]);
+    run_long(backup("save")).await;
+    ns.run(pod("later")).await;
+    run_long(backup("restore")).await;
+    // The same port leads to the new pod.
+    wait_answering(&tenant).await;
+    ns.super_.wait_gone(POD, "later").await;
+    wait_api_from(&ns, "app").await;
+    assert_eq!(containers(&ns).await, before);
+
+    // Every client has to outlast the end of the certificate that it started with.
+    let (plane, due) =
+        (release.home.get(POD, "control-plane-0").await, annotation(&first_keys, "syncer.internal/renew-at").unwrap());
+    let end = due.parse::<jiff::Timestamp>().unwrap() + Duration::from_secs(6 * 60 + 10);
+    let has_ended = async || ensure(jiff::Timestamp::now() > end, "not yet");
+    eventually_within(Duration::from_secs(800), "the first certificates have ended", has_ended).await;
+    let fresh = release.namespace(&release.connect(&[]).await, "fresh").await;
+    fresh.run(pod("app")).await;
+    eventually("logs work", async || fresh.tenant.kubectl(&["logs", "app"]).try_run().await).await;
+    tenant
+        .wait(API_SERVICE, e2e::metrics_api::METRICS_API, |api| condition(api, "Available")["status"] == "True")
+        .await;
+    assert_eq!(
+        release.home.get(POD, "control-plane-0").await["status"]["containerStatuses"],
+        plane["status"]["containerStatuses"]
+    );
+
+    release.helm(&["uninstall", &release.name]).await;
+    ns.super_.wait_gone(POD, "app").await;
+    release.install(values).await;
+    let ns = Namespace::between(&release.connect(&[]).await, &release.super_, &release.name, "shop");
+    ns.tenant.wait_gone(POD, "app").await;
+    ns.run(app()).await;
+    assert_eq!(ns.exec("app", "cat /data/file").await, "precious\n");
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn two_api_servers_on_an_external_etcd_serve_a_tenant_that_schedules_for_itself() {
+    needs!(Need::Kubelet, Need::Lab, Need::Program("helm"));
+    let (release, address) = (Release::prepare().await, backend().new_host_address().unwrap());
+    let (clients, peers) = (format!("http://{address}:2379"), format!("http://{address}:2380"));
+    let urls = [("listen-client-urls", &clients), ("advertise-client-urls", &clients), ("listen-peer-urls", &peers)];
+    let etcd = Command::new("etcd").args(urls.map(|(flag, url)| format!("--{flag}={url}"))).args(["--data-dir"]);
+    let _etcd =
+        etcd.args([backend().directory().join(unique("etcd"))]).into_inner().stderr(Stdio::null()).spawn().unwrap();
+    let oidc = json!({"issuer-url": "https://127.0.0.1:1", "client-id": "acme"});
+    let plane = json!({"replicas": 2, "etcd": {"endpoints": [clients]}, "service": {"type": "NodePort"}, "externalNames": [backend().host_address()], "oidc": oidc});
+    let dedicated = format!("{CHART}/values/dedicated-nodes.yaml");
+    let further = [
+        "--create-namespace",
+        "-f",
+        &dedicated,
+        "--set-json",
+        r#"flags.nodeSelector={"kubernetes.io/os": "linux", "pool": null}"#,
+    ];
+    release.apply("install", json!({"controlPlane": plane}), &further).await;
+
+    let tenant = release.connect(&[]).await;
+    assert!(tenant.kubeconfig().address().starts_with(&backend().host_address().unwrap()));
+    let ns = release.namespace(&tenant, "shop").await;
+    ns.run(pod("app").container(json!({"securityContext": {"privileged": true}}))).await;
+    assert_eq!(ns.tenant.wait_event("app", "Scheduled").await["reportingComponent"], "default-scheduler");
+    for number in 0..2 {
+        let (victim, name) = (format!("control-plane-{number}"), format!("after-{number}"));
+        let old = release.home.get(POD, &victim).await;
+        release.home.delete(POD, &victim).await;
+        release.home.wait(POD, &victim, |pod| uid(pod) != uid(&old)).await;
+        wait_answering(&tenant).await;
+        ns.run(pod(&name)).await;
+        wait_api_from(&ns, "app").await;
+        release.home.wait(POD, &victim, is_ready).await;
+    }
+    assert!(release.home.get(POD, "control-plane-0").await.to_string().contains("--oidc-client-id=acme"));
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_team_reaches_it_through_a_load_balancer_and_through_tls_passthrough() {
+    needs!(Need::Kubelet, Need::Lab, Need::Program("helm"), Need::Program("traefik"));
+    let (release, balancer) = (Release::prepare().await, backend().new_host_address().unwrap());
+    let values = json!({"controlPlane": {"service": {"type": "LoadBalancer"}}, "syncer": {"replicas": 1}});
+    // The address comes after the first certificates. kube-proxy then serves it.
+    let provide = async {
+        release.home.wait_exists(SECRET, "pki").await;
+        let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": balancer}]}}});
+        release.home.patch(SERVICE, "control-plane/status", status).await;
+    };
+    tokio::join!(release.install(values.clone()), provide);
+    let tenant = release.connect(&[]).await;
+    assert_eq!(tenant.kubeconfig().address(), format!("{balancer}:443"));
+    wait_answering(&tenant).await;
+
+    let traefik = Traefik::start(&release.super_, 443).await;
+    release
+        .home
+        .create(GATEWAY, traefik.gateway("edge", json!({"protocol": "TLS", "tls": {"mode": "Passthrough"}})))
+        .await;
+    let parent = json!({"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "edge"});
+    let published =
+        json!({"controlPlane": {"externalNames": ["acme.example.org"], "tlsRoute": {"parentRefs": [parent]}}});
+    release.apply("upgrade", merged(values, published), &[]).await;
+    let tenant = release.connect(&[]).await;
+    assert_eq!(tenant.kubeconfig().address(), "acme.example.org:443");
+    // The lab has no DNS for that name.
+    let (server, name) = (format!("--server=https://{}", traefik.address), "--tls-server-name=acme.example.org");
+    eventually("it answers under its name", async || {
+        tenant.kubectl(&["get", "namespaces", &server, name]).try_run().await
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_control_plane_of_ones_own_takes_one_printed_command() {
+    needs!(Need::Kubelet, Need::Lab, Need::Program("helm"));
+    let (release, tenant) = tokio::join!(Release::prepare(), Cluster::start(PlaneSpec::default()));
+    let kubeconfig = std::fs::read_to_string(tenant.add_user("syncer", &[]).await.path()).unwrap();
+    release.super_.create(NAMESPACE, named(release.home.namespace())).await;
+    release.home.create(SECRET, secret("acme-kubeconfig", &[("value", &kubeconfig)])).await;
+    let values = format!("{CHART}/values/own-control-plane.yaml");
+    let helm = release.super_.tool("helm").args([
+        "install",
+        &release.name,
+        CHART,
+        "-n",
+        release.home.namespace(),
+        "-f",
+        &values,
+    ]);
+    let notes = helm.run().await;
+    let printed = notes.lines().find(|line| line.contains("tenant-rights")).unwrap();
+    let command = printed.replace("TENANT", tenant.kubeconfig().path().to_str().unwrap());
+    release.super_.tool("sh").args(["-c", &command]).run().await;
+
+    let ns = release.namespace(&tenant, "shop").await;
+    ns.run(pod("app")).await;
+    wait_api_from(&ns, "app").await;
+    release.assert_has_every_right().await;
+    assert_eq!(release.home.list(STATEFUL_SET).await.len(), 0);
+    let refusal = release.syncer(&["connect", &release.name]).try_run().await.unwrap_err();
+    assert!(refusal.contains("its own control plane"), "{refusal}");
+}
+
+/// By the steps of `docs/operator/kustomize.md`.
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_tenant_of_the_first_release_moves_to_the_chart_and_no_pod_restarts() {
+    needs!(Need::Kubelet, Need::Lab, Need::Program("helm"), Need::Release(FIRST_RELEASE));
+    let (release, old) = (Release::prepare().await, release_directory(FIRST_RELEASE));
+    let (name, home) = (&release.name, &release.home);
+    backend().load_image("docker.io/library/syncer:first", &[&old.join("syncer")]);
+    let output = backend().directory().join(unique("admin"));
+    let options =
+        ["--image=syncer:first".into(), format!("--storage-class={name}"), format!("--output={}", output.display())];
+    // Without LAB it takes the cluster as any other, and packs no images.
+    let script = release
+        .super_
+        .tool(old.join("hack/tenant").to_str().unwrap())
+        .env("LAB", "")
+        .env("XDG_STATE_HOME", backend().directory());
+    run_long(script.args(["create", name]).args(options)).await;
+    let tenant = Client::new(Kubeconfig::read(output));
+    let ns = release.namespace(&tenant, "shop").await;
+    ns.run(pod("app")).await;
+    let before = containers(&ns).await;
+
+    let template = backend().directory().join(unique("template"));
+    std::fs::copy(old.join("manifests/overlay/namespace-template.yaml"), &template).unwrap();
+    home.kubectl(&["delete", "--cascade=orphan", "deployment/syncer", "statefulset/control-plane"]).run().await;
+    let values = json!({"controlPlane": {"serviceCIDR": "10.96.0.0/16"}, "flags": {"tenantQuota": null}, "networkPolicy": {"tenants": false, "internet": false, "ingressController": false}});
+    let further =
+        ["--take-ownership", "--force-conflicts", &format!("--set-file=namespaceTemplate={}", template.display())];
+    release.apply("install", values, &further).await;
+    home.kubectl(&["delete", "rolebinding/syncer", "role/syncer", &format!("clusterrolebinding/syncer-{name}")])
+        .run()
+        .await;
+
+    // The old kubeconfig still works, and so does the old pod's token.
+    wait_answering(&tenant).await;
+    wait_api_from(&ns, "app").await;
+    assert_eq!(containers(&ns).await, before);
+    let ns = Namespace::between(&release.connect(&[]).await, &release.super_, name, "shop");
+    ns.run(pod("new")).await;
+    let role = |binding: &Value| binding["roleRef"]["name"] == format!("syncer.{name}.namespace");
+    ns.super_.wait(ROLE_BINDING, "syncer.internal.access", role).await;
+    release.assert_has_every_right().await;
+    assert!(home.get(POD, "control-plane-0").await.to_string().contains("--proxy-client-cert-file"));
+}

@@ -1,0 +1,150 @@
+//! `--reserve-addresses`.
+
+use http::Method;
+
+use super::*;
+
+const WEBHOOK: Kind =
+    Kind::global("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+const WEBHOOK_NAME: &str = "syncer.internal.addresses";
+const HOLDER: &str = "syncer.internal/reserved-for";
+
+fn addresses(service: &Value) -> Value {
+    let spec = &service["spec"];
+    let node_ports = Vec::from_iter(items(&spec["ports"]).iter().map(|port| &port["nodePort"]));
+    json!([spec["clusterIP"], node_ports, spec["healthCheckNodePort"]])
+}
+
+/// Waits until the copy of a Service, as the tenant's reply had it, has the same addresses.
+async fn wait_same(ns: &Namespace, reply: &Value) {
+    let is_its_copy = |copy: &Value| annotation(copy, "syncer.internal/uid") == Some(uid(reply));
+    let is_current =
+        |copy: &Value| ["type", "selector"].iter().all(|field| copy["spec"][field] == reply["spec"][field]);
+    ns.super_
+        .wait(SERVICE, name(reply), |copy| is_its_copy(copy) && is_current(copy) && addresses(copy) == addresses(reply))
+        .await;
+}
+
+async fn reservations(ns: &Namespace) -> Vec<String> {
+    let services = ns.super_.list(SERVICE).await;
+    services.iter().filter_map(|service| annotation(service, HOLDER)).map(str::to_owned).collect()
+}
+
+/// The API server takes a moment to learn of the webhook. It refuses this Service, after the webhook has seen it.
+async fn wait_webhook(ns: &Namespace) {
+    eventually("the webhook is called", async || {
+        ns.tenant.try_create(SERVICE, service("refused", json!({"sessionAffinity": "Sometimes"}))).await.unwrap_err();
+        ensure(reservations(ns).await == ["refused"], "nothing is reserved")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_services_spec_has_the_addresses_that_work_however_few_are_left() {
+    needs!(Need::Network, Need::Lab);
+    let small =
+        PlaneSpec::default().service_cidr("10.96.0.0/27").apiserver_flag("--service-node-port-range=30000-30011");
+    let rig = Rig::isolated(PlaneSpec::default(), small).await;
+    let launch = rig.syncer_with_roles_of(&["reserve-addresses"]).await.flag("--reserve-addresses");
+    let mut syncer = launch.advertised().start().await;
+    let ns = rig.namespace("reserve").await;
+    wait_webhook(&ns).await;
+    let dry_run = merged(service("dry", json!({})), json!({"apiVersion": "v1", "kind": "Service"}));
+    ns.tenant.request(Method::POST, &format!("{}?dryRun=All", ns.tenant.path(SERVICE)), Some(&dry_run)).await.unwrap();
+    assert_eq!(ns.super_.find(SERVICE, "dry").await, None);
+    ns.super_.wait_gone(SERVICE, "refused").await;
+
+    let generated = merged(service("", json!({})), json!({"metadata": {"name": null, "generateName": "made-"}}));
+    let wanted = [
+        service("plain", json!({})),
+        service("ported", json!({"type": "NodePort"})),
+        service("balanced", json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local"})),
+        merged(generated, json!({"spec": {"selector": {"app": "made"}}})),
+    ];
+    let replies = futures::future::join_all(wanted.map(|service| ns.tenant.create(SERVICE, service))).await;
+    for reply in &replies {
+        wait_same(&ns, reply).await;
+    }
+    wait_same(&ns, &ns.tenant.patch(SERVICE, "plain", json!({"spec": {"type": "NodePort"}})).await).await;
+
+    let neighbour = rig.super_.within("default");
+    while neighbour.try_create(SERVICE, selectorless(&unique("neighbour"))).await.is_ok() {}
+    let full = ns.tenant.try_create(SERVICE, service("late", json!({}))).await.unwrap_err();
+    assert!(full.message.contains("is full"), "{full}");
+    let taken = neighbour.list(SERVICE).await.into_iter().find(|service| name(service) != "kubernetes").unwrap();
+    let refusal = ns.tenant.try_create(SERVICE, service("named", json!({"clusterIP": cluster_ip(&taken)}))).await;
+    assert!(refusal.unwrap_err().message.contains("already allocated"));
+
+    // The one address that is left is that of a Service which has only just been deleted.
+    ns.tenant.delete(SERVICE, "ported").await;
+    let again = ns.tenant.create(SERVICE, service("ported", json!({"clusterIP": cluster_ip(&replies[1])}))).await;
+    wait_same(&ns, &again).await;
+    eventually("nothing stays reserved", async || ensure(reservations(&ns).await.is_empty(), "something is")).await;
+    assert!(ns.tenant.list(EVENT).await.iter().all(|event| event["source"]["component"] != "syncer"));
+
+    // Without the syncer, a Service is made as it is without the flag.
+    neighbour.delete(SERVICE, name(&taken)).await;
+    syncer.kill();
+    ns.tenant.create(SERVICE, service("alone", json!({"clusterIP": "10.96.200.1"}))).await;
+    let _syncer = rig.syncer().start().await;
+    ns.tenant.wait(SERVICE, "alone", |service| annotation(service, CLUSTER_IP) == Some(cluster_ip(&taken))).await;
+    rig.tenant.wait_gone(WEBHOOK, WEBHOOK_NAME).await;
+}
+
+#[tokio::test]
+async fn a_standby_reserves_too_and_a_range_that_differs_costs_no_service() {
+    needs!(Need::Network, Need::Lab);
+    let rig = Rig::private(PlaneSpec::default().service_cidr("10.111.0.0/24")).await;
+    let launch = rig.syncer().advertised().flags(["--reserve-addresses", "--leader-elect"]);
+    let mut first = launch.clone().start().await;
+    let ns = rig.namespace("standby").await;
+    rig.tenant.wait_exists(WEBHOOK, WEBHOOK_NAME).await;
+    ns.super_.wait_exists(CONFIG_MAP, "syncer.internal.api").await;
+    rig.super_.wait(NAMESPACE, &ns.super_name, |it| annotation(it, "syncer.internal/ready").is_some()).await;
+    assert!(first.terminate().await.success());
+    let (leases, lease) = (rig.super_.within("default"), format!("syncer-{}", rig.name));
+    leases.patch(LEASE, &lease, json!({"spec": {"holderIdentity": "another", "leaseDurationSeconds": 3600}})).await;
+    let mut standby = launch.spawn();
+    standby.wait_log("standing by").await;
+
+    // The tenant cannot have the super cluster's ClusterIPs, but it can have its node ports.
+    let (reply, reservation) = eventually("the webhook is called", async || {
+        let reply = ns.tenant.create(SERVICE, service(&unique("web"), json!({"type": "NodePort"}))).await;
+        Ok((reply.clone(), ns.super_.find(SERVICE, name(&reply)).await.ok_or("nothing is reserved")?))
+    })
+    .await;
+    assert_eq!(addresses(&reply)[1], addresses(&reservation)[1]);
+    let output = ns.tenant.kubectl(&["create", "service", "clusterip", "plain", "--tcp=80"]).output().await;
+    let warning = output.stderr;
+    assert!(output.code == Some(0) && warning.contains("ranges do not hold"), "{warning}");
+
+    leases.patch(LEASE, &lease, json!({"spec": {"holderIdentity": null}})).await;
+    let copy = ns.super_.wait(SERVICE, name(&reply), |copy| copy["spec"]["selector"].is_object()).await;
+    assert_eq!(addresses(&copy)[1], addresses(&reply)[1]);
+    leases.delete(LEASE, &lease).await;
+}
+
+#[tokio::test]
+async fn a_service_is_made_again_while_a_finalizer_holds_its_last_copy() {
+    needs!(Need::Network, Need::Lab);
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let _syncer = rig.syncer().advertised().flag("--reserve-addresses").start().await;
+    let ns = rig.namespace("again").await;
+    wait_webhook(&ns).await;
+    let first = ns.tenant.create(SERVICE, service("balanced", json!({"type": "LoadBalancer"}))).await;
+    wait_same(&ns, &first).await;
+    let held = |finalizers: Value| json!({"metadata": {"finalizers": finalizers}});
+    for port in [first["spec"]["ports"][0]["nodePort"].clone(), Value::Null] {
+        ns.super_.patch(SERVICE, "balanced", held(json!(["example.com/balancer"]))).await;
+        ns.tenant.delete(SERVICE, "balanced").await;
+        ns.super_.wait(SERVICE, "balanced", |copy| copy["metadata"]["deletionTimestamp"].is_string()).await;
+        let spec = json!({"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": port}]});
+        let again = ns.tenant.create(SERVICE, service("balanced", spec)).await;
+        // By its copy, a later Service shows that the syncer has seen this one.
+        wait_same(&ns, &ns.tenant.create(SERVICE, service(&unique("later"), json!({}))).await).await;
+        assert_eq!(reservations(&ns).await.contains(&"balanced".into()), port.is_null());
+        ns.super_.patch(SERVICE, "balanced", held(Value::Null)).await;
+        let is_its = |copy: &Value| annotation(copy, "syncer.internal/uid") == Some(uid(&again));
+        assert_eq!(addresses(&ns.super_.wait(SERVICE, "balanced", is_its).await)[1], addresses(&again)[1]);
+    }
+}

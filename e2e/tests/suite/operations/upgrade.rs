@@ -1,0 +1,61 @@
+//! What the first release has stored is taken over whole, under the roles that it shipped.
+
+use e2e::prelude::*;
+use e2e::provisioner::Provisioner;
+use e2e::syncer::release_directory;
+
+use super::pairing::{assert_only_read, assert_refused};
+use super::{Replica, service};
+
+const FIRST_RELEASE: &str = "a278b68";
+
+#[tokio::test]
+async fn running_pods_outlast_an_upgrade_and_are_protected_from_its_first_start() {
+    needs!(Need::Kubelet, Need::Lab, Need::Release(FIRST_RELEASE));
+    let (rig, empty) = tokio::join!(Rig::private(PlaneSpec::default()), Cluster::start(PlaneSpec::default()));
+    let root = release_directory(FIRST_RELEASE);
+    let launch = rig.fenced_syncer(&root).await.tenant_kubeconfig(rig.limited_tenant_user(&root).await.path());
+    let mut old = Replica::spawn(launch.clone().release(FIRST_RELEASE));
+
+    let ns = rig.namespace("upgrade").await;
+    let storage = Provisioner::start(&ns.super_, "Immediate").await;
+    ns.tenant.create(CLAIM, storage.claim("data")).await;
+    ns.tenant.create(SECRET, secret("db", &[("password", "one")])).await;
+    ns.tenant.create(SERVICE, service("app")).await;
+    let app = pod("app").label("app", "app").spec(json!({"subdomain": "app", "securityContext": {"runAsUser": 1000}}));
+    let app = app.mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
+    let app = ns.run(app.mount("/db", json!({"secret": {"secretName": "db"}}))).await;
+    ns.tenant.wait(CLAIM, "data", |claim| claim["status"]["phase"] == "Bound").await;
+    let tokens = format!("syncer.internal.token.{}", uid(&app));
+    let stored = async || {
+        let mut copies = vec![rig.super_.get(NAMESPACE, &ns.super_name).await];
+        for (kind, name) in [(POD, "app"), (SECRET, "db"), (SECRET, &tokens), (SERVICE, "app"), (CLAIM, "data")] {
+            copies.push(ns.super_.get(kind, name).await);
+        }
+        copies
+    };
+    let before = stored().await;
+    assert!(old.process.terminate().await.success());
+
+    let audits = [rig.tenant.audit_of("syncer"), empty.audit()];
+    assert_refused(&launch.clone().tenant_name("other"), &[&rig.name, "other"]).await;
+    assert_refused(&launch.clone().super_kubeconfig(empty.syncer_kubeconfig().path()), &[&rig.name, "syncer move"])
+        .await;
+    audits.iter().for_each(assert_only_read);
+
+    launch.command(&["check", "--leader-elect"]).run().await;
+    let mut new = Replica::spawn(launch.clone());
+    new.process.wait_syncing().await;
+    ns.run(pod("later")).await;
+    new.wait_metric("syncer_queue_depth", "", |depth| depth == 0.0).await;
+    assert_eq!(stored().await, before);
+    let holder = rig.tenant.within("default").get(SERVICE, "kubernetes").await;
+    assert_eq!(holder["metadata"]["annotations"]["syncer.internal/tenant-name"], rig.name);
+
+    ns.tenant.patch(SECRET, "db", secret("db", &[("password", "two")])).await;
+    ns.wait_output("app", "cat /db/password", "two").await;
+    let now = ns.tenant.wait(POD, "app", is_ready).await;
+    assert_eq!((uid(&now), &now["status"]["containerStatuses"][0]["restartCount"]), (uid(&app), &json!(0)));
+    ns.tenant.delete(POD, "app").await;
+    ns.super_.wait_gone(SECRET, &tokens).await;
+}

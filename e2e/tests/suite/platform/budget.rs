@@ -1,0 +1,166 @@
+//! `--tenant-quota`, and the flags that confine a tenant to some classes.
+
+use std::collections::BTreeMap;
+
+use e2e::backend::backend;
+use e2e::command::Command;
+use e2e::prelude::*;
+use e2e::provisioner::Provisioner;
+use e2e::watch::{Action, Watch};
+
+use super::{report, service, wait_told, with_least_rights};
+
+const FULL: &str = "exceeded quota: --tenant-quota";
+
+fn taking(name: &str, millicores: u32) -> e2e::objects::Pod {
+    pod(name).unschedulable().container(json!({"resources": {"requests": {"cpu": format!("{millicores}m")}}}))
+}
+
+/// The most CPU that this tenant's copies have asked for at any revision.
+fn peak(rig: &Rig, pods: &mut Watch) -> u32 {
+    let (mut held, mut peak) = (BTreeMap::new(), 0);
+    for change in pods.drain().iter().filter(|it| it.object["metadata"]["labels"][e2e::rig::TENANT_LABEL] == rig.name) {
+        let asked = text(&change.object["spec"]["containers"][0]["resources"]["requests"]["cpu"]).trim_end_matches('m');
+        held.insert(
+            uid(&change.object).to_owned(),
+            if change.action == Action::Deleted { 0 } else { asked.parse().unwrap() },
+        );
+        peak = peak.max(held.values().sum());
+    }
+    peak
+}
+
+async fn wait_use(rig: &Rig, line: &str) {
+    rig.tenant
+        .within("kube-public")
+        .wait(CONFIG_MAP, "syncer.internal.quota", |it| text(&it["data"]["use"]).contains(line))
+        .await;
+}
+
+#[tokio::test]
+async fn one_budget_holds_over_all_namespaces_through_bursts_resizes_and_leaders() {
+    needs!(Need::Network);
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let flags = ["--tenant-quota=cpu=300m,services.nodeports=1".to_owned()];
+    let launch = with_least_rights(&rig, &["tenant-quota"], &[], &[]).await;
+    let metrics = format!("{}:8080", backend().new_host_address().unwrap());
+    let elected = launch.clone().flags(&flags).flag("--leader-elect");
+    let mut leader = elected.clone().start().await;
+    let mut standby = elected.flag(format!("--metrics-address={metrics}")).spawn();
+    let ([a, b], mut pods) = ([rig.namespace("a").await, rig.namespace("b").await], rig.super_.watch(POD).await);
+
+    let burst = Vec::from_iter((0..12).map(|number| ([&a, &b][number % 2], format!("burst-{number}"))));
+    futures::future::join_all(burst.iter().map(|(ns, name)| ns.tenant.create(POD, taking(name, 100)))).await;
+    wait_use(&rig, "requests.cpu: 300m of 300m").await;
+    for (ns, name) in &burst {
+        ns.tenant.delete(POD, name).await;
+    }
+    wait_use(&rig, "requests.cpu: 0 of 300m").await;
+
+    for (ns, name, millicores) in [(&a, "big", 200), (&b, "small", 100)] {
+        ns.tenant.create(POD, taking(name, millicores)).await;
+        ns.super_.wait_exists(POD, name).await;
+    }
+    for (ns, name) in [(&b, "z-oldest"), (&a, "m-second"), (&a, "a-third")] {
+        ns.tenant.create(POD, taking(name, 100)).await;
+        ns.tenant.wait(POD, name, |pod| text(&condition(pod, "PodScheduled")["message"]).contains(FULL)).await;
+        // Creation times have whole seconds.
+        let second = jiff::Timestamp::now().as_second();
+        eventually("the clock ticks", async || ensure(jiff::Timestamp::now().as_second() > second, "")).await;
+    }
+    a.tenant.create(POD, pod("boundless").unschedulable()).await;
+    wait_told(&a.tenant, "boundless", "CopyRefused", "must specify requests.cpu").await;
+
+    leader.terminate().await;
+    standby.wait_syncing().await;
+    b.tenant.delete(POD, "small").await;
+    b.super_.wait_exists(POD, "z-oldest").await;
+    let size = |millicores: &str| json!([{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": millicores}]);
+    b.tenant.patch(POD, "z-oldest/resize", size("250m")).await;
+    wait_told(&b.tenant, "z-oldest", "CopyRefused", "requests.cpu=250m").await;
+    b.tenant.patch(POD, "z-oldest/resize", size("100m")).await;
+    standby.restart().await;
+    a.tenant.patch(POD, "big/resize", size("100m")).await;
+    a.super_.wait_exists(POD, "m-second").await;
+
+    let node_port = |name| merged(service(name, 80), json!({"spec": {"type": "NodePort"}}));
+    a.tenant.create(SERVICE, node_port("first")).await;
+    a.super_.wait_exists(SERVICE, "first").await;
+    b.tenant.create(SERVICE, node_port("second")).await;
+    wait_told(&b.tenant, "second", "CopyRefused", "services.nodeports=1").await;
+    a.tenant.delete(SERVICE, "first").await;
+    b.super_.wait_exists(SERVICE, "second").await;
+
+    let status = report(&launch, &["status"], &flags).await;
+    assert_eq!(status["quota"][0], json!({"resource": "requests.cpu", "used": "300m", "limit": "300m"}));
+    let explained = report(&launch, &["explain", "pod/a-third", "-n", &a.name], &flags).await;
+    assert!(text(&explained["reason"]).contains(FULL), "{explained}");
+    let scraped = Command::new("curl").args(["-s", &format!("http://{metrics}/metrics")]).run().await;
+    let sample = |it: &str| it.starts_with("syncer_quota_used{") && it.contains("requests.cpu") && it.ends_with(" 0.3");
+    assert!(scraped.lines().any(sample), "{scraped}");
+
+    standby.terminate().await;
+    let lowered = launch.clone().flag("--tenant-quota=cpu=100m").start().await;
+    wait_use(&rig, "requests.cpu: 300m of 100m").await;
+    assert_eq!((peak(&rig, &mut pods), a.super_.find(POD, "a-third").await), (300, None));
+    drop(lowered);
+    let _unlimited = launch.start().await;
+    a.super_.wait_exists(POD, "a-third").await;
+    rig.tenant.within("kube-public").wait_gone(CONFIG_MAP, "syncer.internal.quota").await;
+}
+
+#[tokio::test]
+async fn a_tenant_keeps_to_its_classes_and_schedulers_and_to_its_storage() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let ns = rig.namespace("confined").await;
+    let (allowed, other) =
+        tokio::join!(Provisioner::start(&ns.super_, "Immediate"), Provisioner::start(&ns.super_, "Immediate"));
+    let [sandbox, plain] = ["sandbox", "plain"].map(unique);
+    for class in [&sandbox, &plain] {
+        let labels = json!({"offered-to": rig.name});
+        rig.super_
+            .create(RUNTIME_CLASS, json!({"metadata": {"name": class, "labels": labels}, "handler": "runc"}))
+            .await;
+    }
+    let launch = rig.syncer().flag(format!("--mirror=runtimeclasses:offered-to={}", rig.name));
+    let confining = [
+        format!("--allow-storage-class={}", allowed.class),
+        "--allow-runtime-class=sandbox-*".into(),
+        "--allow-scheduler=batch".into(),
+        "--tenant-quota=requests.storage=2Gi".into(),
+    ];
+    let syncer = launch.clone().flags(confining).start().await;
+    ns.tenant.wait_exists(RUNTIME_CLASS, &plain).await;
+    ns.tenant.wait_exists(RUNTIME_CLASS, &sandbox).await;
+
+    for (name, spec, flag) in [
+        ("sandboxed", json!({"runtimeClassName": sandbox, "schedulerName": "batch"}), None),
+        ("plain", json!({"runtimeClassName": plain}), Some("--allow-runtime-class")),
+        ("picky", json!({"schedulerName": "other"}), Some("--allow-scheduler")),
+    ] {
+        ns.tenant.create(POD, pod(name).unschedulable().spec(spec)).await;
+        match flag {
+            Some(flag) => wait_told(&ns.tenant, name, "PolicyRefused", flag).await,
+            None => drop(ns.super_.wait_exists(POD, name).await),
+        }
+    }
+    ns.tenant.create(CLAIM, other.claim("elsewhere")).await;
+    wait_told(&ns.tenant, "elsewhere", "PolicyRefused", "--allow-storage-class").await;
+    ns.tenant.create(CLAIM, allowed.claim("data")).await;
+    ns.tenant.wait(CLAIM, "data", |claim| claim["status"]["phase"] == "Bound").await;
+    ns.tenant.patch(CLAIM, "data", json!({"spec": {"resources": {"requests": {"storage": "3Gi"}}}})).await;
+    wait_told(&ns.tenant, "data", "CopyRefused", "requests.storage=3Gi").await;
+    assert_eq!(ns.super_.get(CLAIM, "data").await["spec"]["resources"]["requests"]["storage"], "1Gi");
+    assert_eq!(Vec::from_iter(rig.tenant.list(STORAGE_CLASS).await.iter().map(name)), [&allowed.class]);
+    assert_eq!(ns.super_.list(POD).await.len(), 1);
+
+    drop(syncer);
+    let _syncer = launch.flag(format!("--runtime-class={sandbox}")).start().await;
+    for name in ["plain", "picky"] {
+        assert_eq!(ns.super_.wait_exists(POD, name).await["spec"]["runtimeClassName"], sandbox);
+    }
+    for class in [&sandbox, &plain] {
+        rig.super_.delete(RUNTIME_CLASS, class).await;
+        rig.tenant.wait_gone(RUNTIME_CLASS, class).await;
+    }
+}

@@ -1,0 +1,73 @@
+{{- if not .Values.kubeconfigSecret.name }}
+{{- $plane := .Values.controlPlane }}
+{{- $host := first $plane.externalNames }}
+{{- if and (or $plane.ingress.className $plane.tlsRoute.parentRefs) (not $host) }}
+{{- fail "TLS passthrough needs a name in controlPlane.externalNames" }}
+{{- end }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: control-plane
+  labels: {app.kubernetes.io/name: control-plane}
+  # "syncer connect" reads ours.
+  annotations: {{ merge (dict "syncer.internal/external" ($host | default "")) $plane.service.annotations | toJson }}
+spec:
+  type: {{ $plane.service.type }}
+  selector: {app.kubernetes.io/name: control-plane}
+  ports: [{name: https, port: 443, targetPort: https, protocol: TCP}]
+---
+# A tenant's webhooks make its API server send requests wherever the tenant likes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: control-plane
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: control-plane}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels: {syncer.internal/tenant: {{ quote .Release.Name }}}
+    - to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: syncer}
+      ports: [{port: 10550, protocol: TCP}]
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    {{- range $plane.egress }}
+    - {{ toJson . }}
+    {{- end }}
+{{- with $plane.ingress.className }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: control-plane
+  annotations: {{ toJson $plane.ingress.annotations }}
+spec:
+  ingressClassName: {{ quote . }}
+  rules:
+    - host: {{ quote $host }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service: {name: control-plane, port: {name: https}}
+{{- end }}
+{{- with $plane.tlsRoute.parentRefs }}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: TLSRoute
+metadata:
+  name: control-plane
+spec:
+  parentRefs: {{ toJson . }}
+  hostnames: [{{ quote $host }}]
+  rules:
+    - backendRefs: [{group: "", kind: Service, name: control-plane, port: 443, weight: 1}]
+{{- end }}
+{{- end }}

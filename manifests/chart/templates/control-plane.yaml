@@ -1,0 +1,196 @@
+{{- if not .Values.kubeconfigSecret.name }}
+{{- $plane := .Values.controlPlane }}
+{{- $flags := .Values.flags | default dict }}
+{{- $external := $plane.etcd.endpoints }}
+{{- if and (gt (int $plane.replicas) 1) (not $external) }}
+{{- fail "controlPlane.replicas above 1 needs controlPlane.etcd.endpoints: each would have an etcd of its own" }}
+{{- end }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: control-plane
+  labels: {app.kubernetes.io/name: control-plane}
+spec:
+  serviceName: control-plane
+  replicas: {{ $plane.replicas }}
+  # Otherwise a pod that a wrong argument has broken would never be replaced by the mended one.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: control-plane}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: control-plane}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "syncer.pod" . | nindent 6 }}
+      {{- include "syncer.spread" "control-plane" | nindent 6 }}
+      # Sidecars, so that each starts after what it needs and stops before it.
+      initContainers:
+        {{- if not $external }}
+        - name: etcd
+          image: {{ $plane.registry }}/etcd:{{ $plane.etcd.version }}
+          restartPolicy: Always
+          command:
+            - etcd
+            - --data-dir=/data/etcd
+            - --listen-client-urls=http://127.0.0.1:2379
+            - --advertise-client-urls=http://127.0.0.1:2379
+            - --listen-peer-urls=http://127.0.0.1:2380
+            - --initial-advertise-peer-urls=http://127.0.0.1:2380
+            - --initial-cluster=default=http://127.0.0.1:2380
+          resources: {{ toJson $plane.etcd.resources }}
+          {{- include "syncer.locked" . | nindent 10 }}
+          volumeMounts: [{name: data, mountPath: /data}]
+        {{- end }}
+        - name: apiserver
+          image: {{ $plane.registry }}/kube-apiserver:{{ $plane.version }}
+          restartPolicy: Always
+          command:
+            - kube-apiserver
+            - --advertise-address=$(POD_IP)
+            {{- if $external }}
+            - --etcd-servers={{ join "," $external }}
+            - --etcd-prefix=/{{ .Release.Namespace }}
+            {{- if $plane.etcd.clientSecret }}
+            - --etcd-cafile=/etcd/ca.crt
+            - --etcd-certfile=/etcd/tls.crt
+            - --etcd-keyfile=/etcd/tls.key
+            {{- end }}
+            {{- else }}
+            - --etcd-servers=http://127.0.0.1:2379
+            {{- end }}
+            - --service-cluster-ip-range={{ $plane.serviceCIDR }}
+            - --authorization-mode=RBAC
+            # The super cluster decides what runs.
+            - --allow-privileged
+            - --client-ca-file=/pki/ca.crt
+            - --tls-cert-file=/pki/apiserver.crt
+            - --tls-private-key-file=/pki/apiserver.key
+            - --service-account-issuer=https://kubernetes.default.svc.{{ $flags.clusterDomain | default "cluster.local" }}
+            - --service-account-key-file=/pki/sa.pub
+            - --service-account-signing-key-file=/pki/sa.key
+            - --kubelet-client-certificate=/pki/kubelet-client.crt
+            - --kubelet-client-key=/pki/kubelet-client.key
+            - --kubelet-preferred-address-types={{ $flags.kubeletAddressType | default "InternalIP" }}
+            # Webhooks by their pods' addresses: a Service's own may not be the one that works.
+            - --enable-aggregator-routing
+            - --proxy-client-cert-file=/pki/front-proxy.crt
+            - --proxy-client-key-file=/pki/front-proxy.key
+            - --requestheader-client-ca-file=/pki/front-proxy-ca.crt
+            - --requestheader-allowed-names=front-proxy
+            - --requestheader-username-headers=X-Remote-User
+            - --requestheader-group-headers=X-Remote-Group
+            - --requestheader-extra-headers-prefix=X-Remote-Extra-
+            # Or open watches would hold a pod that is being replaced for a minute.
+            - --shutdown-watch-termination-grace-period=2s
+            {{- range $flag, $value := $plane.oidc }}
+            - {{ printf "--oidc-%s=%s" $flag $value | quote }}
+            {{- end }}
+            {{- range $plane.apiServer.args }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+          ports: [{name: https, containerPort: 6443, protocol: TCP}]
+          startupProbe:
+            httpGet: {path: /readyz, port: 6443, scheme: HTTPS}
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /readyz, port: 6443, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 10
+          resources: {{ toJson $plane.apiServer.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            # The official binary has this as a file capability, and cannot be executed without it.
+            capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: pki, mountPath: /pki, readOnly: true}
+            {{- if $plane.etcd.clientSecret }}
+            - {name: etcd-client, mountPath: /etcd, readOnly: true}
+            {{- end }}
+            {{- range $plane.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      containers:
+        - name: controller-manager
+          image: {{ $plane.registry }}/kube-controller-manager:{{ $plane.version }}
+          command:
+            - kube-controller-manager
+            - --kubeconfig=/pki/controller-manager.kubeconfig
+            - --use-service-account-credentials
+            - --leader-elect={{ not (empty $external) }}
+            - --secure-port=0
+            - --root-ca-file=/pki/ca.crt
+            - --service-account-private-key-file=/pki/sa.key
+            - --cluster-signing-cert-file=/pki/ca.crt
+            - --cluster-signing-key-file=/pki/ca.key
+            - --flex-volume-plugin-dir=/tmp
+            {{- range $plane.controllerManager.args }}
+            - {{ quote . }}
+            {{- end }}
+          resources: {{ toJson $plane.controllerManager.resources }}
+          {{- include "syncer.locked" . | nindent 10 }}
+          volumeMounts: [{name: pki, mountPath: /pki, readOnly: true}]
+        {{- if $flags.tenantScheduler }}
+        - name: scheduler
+          image: {{ $plane.registry }}/kube-scheduler:{{ $plane.version }}
+          command:
+            - kube-scheduler
+            - --kubeconfig=/pki/scheduler.kubeconfig
+            - --leader-elect={{ not (empty $external) }}
+            - --secure-port=0
+            {{- range $plane.scheduler.args }}
+            - {{ quote . }}
+            {{- end }}
+          resources: {{ toJson $plane.scheduler.resources }}
+          {{- include "syncer.locked" . | nindent 10 }}
+          volumeMounts: [{name: pki, mountPath: /pki, readOnly: true}]
+        {{- end }}
+      volumes:
+        # The keeper makes it.
+        - name: pki
+          secret: {secretName: pki}
+        {{- with $plane.etcd.clientSecret }}
+        - name: etcd-client
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- range $plane.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+  {{- if not $external }}
+  persistentVolumeClaimRetentionPolicy:
+    whenDeleted: {{ ternary "Delete" "Retain" .Values.deleteDataOnUninstall }}
+    whenScaled: Retain
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $plane.etcd.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ quote $plane.etcd.size }}}
+  {{- end }}
+{{- if gt (int $plane.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: control-plane
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: control-plane}
+{{- end }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- $monitoring := .Values.monitoring }}
+{{- if $monitoring.podMonitor }}
+---
+# Every replica, since only the leader has the metrics about objects.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: syncer
+  labels: {{ toJson $monitoring.labels }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: syncer}
+  podMetricsEndpoints: [{port: metrics}]
+{{- end }}
+{{- if $monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: syncer
+  labels: {{ toJson $monitoring.labels }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- end }}
+{{- if $monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: dashboard
+  labels: {{ merge (dict "grafana_dashboard" "1") $monitoring.labels | toJson }}
+data:
+  syncer.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

@@ -1,0 +1,107 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: namespace-template
+data:
+  namespace-template.yaml: |
+    {{- include "syncer.namespaceTemplate" . | trim | nindent 4 }}
+---
+# Running pods have this ClusterIP as their name server, so never recreate it under another.
+apiVersion: v1
+kind: Service
+metadata:
+  name: syncer
+  labels: {app.kubernetes.io/name: syncer}
+spec:
+  selector: {app.kubernetes.io/name: syncer}
+  ports:
+    - {name: dns, port: 53, targetPort: dns, protocol: UDP}
+    - {name: dns-tcp, port: 53, targetPort: dns-tcp, protocol: TCP}
+    - {name: kubelet, port: 10550, targetPort: kubelet, protocol: TCP}
+    - {name: metrics, port: 8080, targetPort: metrics, protocol: TCP}
+    {{- if (.Values.flags | default dict).kubeletStats }}
+    # Each mirror takes one of these.
+    {{- range untilStep 1 17 1 }}
+    - {name: node-{{ . }}, port: {{ add 10550 . }}, targetPort: kubelet, protocol: TCP}
+    {{- end }}
+    {{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: syncer
+  labels: {app.kubernetes.io/name: syncer}
+spec:
+  replicas: {{ .Values.syncer.replicas }}
+  selector:
+    matchLabels: {app.kubernetes.io/name: syncer}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: syncer}
+      annotations:
+        # It is read at the start.
+        checksum/template: {{ include "syncer.namespaceTemplate" . | sha256sum | quote }}
+    spec:
+      serviceAccountName: syncer
+      {{- include "syncer.pod" . | nindent 6 }}
+      {{- include "syncer.spread" "syncer" | nindent 6 }}
+      containers:
+        - name: syncer
+          image: {{ quote .Values.image }}
+          command: [syncer]
+          env:
+            - {name: SYNCER_TENANT_NAME, value: {{ quote .Release.Name }}}
+            - {name: SYNCER_TENANT_KUBECONFIG, value: /etc/syncer/tenant/value}
+            - {name: SYNCER_ADVERTISE_SERVICE, value: {{ .Release.Namespace }}/syncer}
+            - {name: SYNCER_NAMESPACE_ROLE, value: syncer.{{ .Release.Name }}.namespace}
+            - {name: SYNCER_NAMESPACE_TEMPLATE, value: /etc/syncer/template/namespace-template.yaml}
+            - {name: SYNCER_DNS_PORT, value: "5353"}
+            - {name: SYNCER_METRICS_ADDRESS, value: ":8080"}
+            - {name: SYNCER_LEADER_ELECT, value: "true"}
+            {{- include "syncer.variables" . | trim | nindent 12 }}
+          ports:
+            - {name: dns, containerPort: 5353, protocol: UDP}
+            - {name: dns-tcp, containerPort: 5353, protocol: TCP}
+            - {name: kubelet, containerPort: 10550, protocol: TCP}
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.syncer.resources }}
+          {{- include "syncer.locked" . | nindent 10 }}
+          # Whole volumes: a subPath would never show a rotated Secret.
+          volumeMounts:
+            - {name: kubeconfig, mountPath: /etc/syncer/tenant, readOnly: true}
+            - {name: template, mountPath: /etc/syncer/template, readOnly: true}
+            {{- range .Values.syncer.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - {{ include "syncer.kubeconfigVolume" . | indent 10 | trim }}
+        - name: template
+          configMap: {name: namespace-template}
+        {{- range .Values.syncer.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: syncer
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: syncer}

@@ -1,0 +1,125 @@
+# The release's name is the tenant's, and its namespace is syncer-<tenant>. docs/operator/deploy.md explains the rest.
+
+image: syncer:dev
+imagePullSecrets: []
+
+# The syncer's flags in camelCase: --node-selector is nodeSelector. Its rights on both sides follow from these.
+# Name a kind as PLURAL.GROUP, such as certificates.cert-manager.io.
+flags:
+  resourceMetrics: true
+  reserveAddresses: true
+  # Set a key to null to lift that limit.
+  tenantQuota:
+    pods: 500
+    requests.cpu: 16
+    requests.memory: 64Gi
+    requests.storage: 500Gi
+    services.loadbalancers: 2
+    services.nodeports: 10
+  shutdownDelay: 10s
+  logFormat: json
+
+# Those kinds in flags.sync and flags.mirror that have no status subresource.
+kindsWithoutStatus: []
+# With flags.tenantScheduler on shared nodes. It lets the syncer read the spec of every pod in the cluster.
+countOtherPods: false
+
+networkPolicy:
+  # Whether the tenant's own NetworkPolicies count.
+  tenants: true
+  # Whether pods may reach public addresses.
+  internet: true
+  # Whether they may be reached from namespaces with the label syncer.internal/ingress=true.
+  ingressController: true
+
+# What goes into each of the tenant's namespaces, as YAML text. Empty is files/namespace-template.yaml.
+namespaceTemplate: ""
+# More objects for the same.
+extraTemplate: []
+
+fence:
+  # The labels and annotations that your mutating webhooks put on every new namespace.
+  openKeys: []
+
+syncer:
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  # Where the super cluster's API Priority and Fairness counts its requests. Empty leaves them with all other pods'.
+  priorityLevel: syncers
+  # For the flags that name files.
+  volumes: []
+  volumeMounts: []
+
+# Where the chart's own pods run. The tenant's are placed by flags.nodeSelector.
+nodeSelector: {}
+tolerations: []
+
+# A Secret in this namespace with the kubeconfig of a control plane of your own. The chart then brings none.
+kubeconfigSecret:
+  name: ""
+  key: value
+
+controlPlane:
+  version: v1.34.3
+  registry: registry.k8s.io
+  # Services keep their addresses if this is the super cluster's range, or has it within. It cannot change later.
+  serviceCIDR: 10.96.0.0/12
+  # More than one needs an external etcd.
+  replicas: 1
+  certificateLifetime: 90d
+  apiServer:
+    args: []
+    resources:
+      requests: {cpu: 100m, memory: 384Mi}
+  controllerManager:
+    args: []
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
+  # It runs with flags.tenantScheduler.
+  scheduler:
+    args: []
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+  etcd:
+    version: 3.6.5-0
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
+    # Empty is the default class. Neither this nor the size can change later.
+    storageClass: ""
+    size: 4Gi
+    # An etcd of your own, in the place of the above. Add a rule to egress for it.
+    endpoints: []
+    # A Secret with ca.crt, tls.crt and tls.key for it.
+    clientSecret: ""
+  # The API server's --oidc-* flags, without that prefix. Add a rule to egress for the issuer.
+  oidc: {}
+  # For the arguments that name files. The API server has them.
+  volumes: []
+  volumeMounts: []
+  service:
+    type: ClusterIP
+    annotations: {}
+  # The names and addresses under which the team reaches it. Kubeconfigs get the first.
+  externalNames: []
+  # TLS passthrough for the first external name, through an Ingress or through a Gateway.
+  ingress:
+    className: ""
+    annotations:
+      nginx.ingress.kubernetes.io/ssl-passthrough: "true"
+  tlsRoute:
+    parentRefs: []
+  # Further rules for its egress policy, beside those for the tenant's pods, the syncer and DNS.
+  egress: []
+
+# Whether "helm uninstall" also deletes the data of the tenant's claims, and of its etcd.
+deleteDataOnUninstall: false
+
+monitoring:
+  podMonitor: false
+  # These two cover all tenants, so one release is enough.
+  alerts: false
+  dashboard: false
+  # On those three, for Prometheus to select them by.
+  labels: {}

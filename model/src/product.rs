@@ -1,0 +1,17 @@
+//! The syncer's own decisions, compiled from its source.
+
+// The model has no use for some of their cases, such as claims.
+#![allow(dead_code)]
+
+#[path = "../../src/kinds/content/decide.rs"]
+pub mod content;
+#[path = "../../src/kinds/pod/gate/decide.rs"]
+pub mod gate;
+#[path = "../../src/sync/occupant.rs"]
+pub mod occupant;
+#[path = "../../src/kinds/pod/decide.rs"]
+pub mod pod;
+#[path = "../../src/sync/proof/decide.rs"]
+pub mod proof;
+#[path = "../../src/sync/verdict.rs"]
+pub mod verdict;

@@ -1,0 +1,162 @@
+//! `syncer connect`: a kubeconfig for a tenant, with a credential that expires and can be revoked.
+
+use super::authority::Authority;
+use super::home::{self, CONTROL_PLANE, Home, PKI, SuperFlags};
+use super::user::{self, Grant};
+use super::{credentials, forward, kubeconfig_file};
+use crate::api::Kind;
+use crate::command::output::say;
+use crate::command::{Error, flags};
+use crate::translate::json::{hash, text};
+use crate::translate::names::TenantName;
+use serde_json::{Value, json};
+use std::net::Ipv4Addr;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+/// On the control plane's Service: the host under which the chart has published it.
+const EXTERNAL: &str = "syncer.internal/external";
+/// An API server issues no shorter token.
+const SHORTEST_DURATION: Duration = Duration::from_secs(600);
+/// Below the ports that Linux and macOS give to outgoing connections.
+const PORTS: std::ops::Range<u16> = 20_000..30_000;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The tenant
+    name: TenantName,
+    /// Whom the credential is for [default: admin, with the role cluster-admin]
+    #[arg(long, value_name = "NAME", value_parser = flags::namespace, requires = "purpose")]
+    user: Option<String>,
+    /// The ClusterRole to give the user, such as view, edit or admin
+    #[arg(long, value_name = "NAME", requires = "user", group = "purpose")]
+    role: Option<String>,
+    /// Give the role in this namespace alone
+    #[arg(short, long, value_name = "NAME", value_parser = flags::namespace, requires = "role")]
+    namespace: Option<String>,
+    /// End all of the user's credentials and roles
+    #[arg(long, requires = "user", group = "purpose")]
+    revoke: bool,
+    /// How long the credential lasts; at least 10m
+    #[arg(long, value_name = "TIME", default_value = "8h", value_parser = duration)]
+    duration: Duration,
+    /// The kubeconfig to write, or to add to [default: the one that kubectl uses]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Forward this local port, even if the server has an outside address [default: one that follows from the tenant]
+    #[arg(long, value_name = "PORT")]
+    port: Option<u16>,
+    #[command(flatten)]
+    super_: SuperFlags,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    flags::duration(text).and_then(|it| (it >= SHORTEST_DURATION).then_some(it).ok_or("it must be at least 10m".into()))
+}
+
+pub async fn run(args: &Args) -> Result<(), Error> {
+    let (tenant_name, super_flags) = (&args.name, args.super_.settled());
+    let home = Home::new(super_flags.open().await?, tenant_name);
+    let service = home.require(Kind::SERVICE, CONTROL_PLANE).await?;
+    let authority = Authority::read(&home::files(&home.require(Kind::SECRET, PKI).await?), "ca")?;
+    forward::ready_pod(&home).await?;
+
+    // The operator need not be where the team is, so these requests always go through the super cluster.
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let local = home::url("127.0.0.1", listener.local_addr()?.port().into());
+    spawn_local(forward::serve(home.clone(), listener));
+    let (tenant, _file) = home::open_tenant(&credentials::for_brief_administration(&authority, &local)?).await?;
+    let user = args.user.as_deref().unwrap_or("admin");
+    if args.revoke {
+        let was_there = user::revoke(&tenant, user).await?;
+        was_there.then_some(()).ok_or_else(|| Error::Refused(format!("{tenant_name} has no user {user}")))?;
+        say(format_args!("{user} has no access to {tenant_name} any more."));
+        return Ok(());
+    }
+    let grant = Grant { role: args.role.as_deref().unwrap_or("cluster-admin"), namespace: args.namespace.as_deref() };
+    let (token, end) = user::admit(&tenant, user, grant, args.duration).await?;
+
+    let (outside, port) =
+        (outside_url(&service).filter(|_| args.port.is_none()), args.port.unwrap_or(own_port(&authority)));
+    let server = outside.clone().unwrap_or_else(|| home::url("127.0.0.1", port.into()));
+    let name = args.user.as_ref().map_or(home.namespace.clone(), |user| format!("{}-{user}", home.namespace));
+    let mut config = credentials::kubeconfig(&name, &server, &authority.certificate, json!({"token": token}));
+    args.namespace.iter().for_each(|it| config["contexts"][0]["context"]["namespace"] = it.as_str().into());
+    if outside.is_none() {
+        keep_forwarding(&super_flags, tenant_name, port, &config).await?;
+    }
+    let path = args.output.clone().unwrap_or_else(kubeconfig_file::default_path);
+    // In any other file, the name of the operator's context would mean nothing.
+    let is_beside_super = path == super_flags.super_kubeconfig.clone().unwrap_or_else(kubeconfig_file::default_path);
+    let way_back = super_flags.super_context.as_ref().filter(|_| is_beside_super);
+    way_back.iter().for_each(|context| kubeconfig_file::note_origin(&mut config, context));
+    kubeconfig_file::merge_into(&path, &config)?;
+    say(format_args!("The current context of {} is now {name}, at {server}. It works until {end}.", path.display()));
+    way_back.iter().for_each(|context| say(format_args!("To go back: kubectl config use-context {context}")));
+    Ok(())
+}
+
+fn outside_url(service: &Value) -> Option<String> {
+    let (external, balancer) =
+        (&service["metadata"]["annotations"][EXTERNAL], &service["status"]["loadBalancer"]["ingress"][0]);
+    let host =
+        [external, &balancer["hostname"], &balancer["ip"]].into_iter().map(text).find(|host| !host.is_empty())?;
+    let node_port = service["spec"]["ports"][0]["nodePort"].as_u64().filter(|_| service["spec"]["type"] == "NodePort");
+    Some(home::url(host, node_port.unwrap_or(443)))
+}
+
+/// The same every time, so that one forward serves all of a tenant's kubeconfigs.
+fn own_port(authority: &Authority) -> u16 {
+    let number = u16::from_str_radix(&hash(authority.certificate.as_bytes(), 2), 16).unwrap_or_default();
+    PORTS.start + number % (PORTS.end - PORTS.start)
+}
+
+/// Starts `syncer forward` apart from this terminal, unless it runs already, and tries `config` through it.
+async fn keep_forwarding(flags: &SuperFlags, tenant: &TenantName, port: u16, config: &Value) -> Result<(), Error> {
+    let is_listening = async || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok();
+    if !is_listening().await {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["forward", tenant.as_str(), &format!("--port={port}")]);
+        command.args(flags.super_kubeconfig.iter().flat_map(|path| ["--super-kubeconfig".as_ref(), path.as_os_str()]));
+        command.args(flags.super_context.iter().map(|context| format!("--super-context={context}")));
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()?;
+        while !is_listening().await && child.try_wait()?.is_none() {
+            sleep(Duration::from_millis(20)).await;
+        }
+        say(format_args!(
+            "Process {} forwards port {port} until {tenant} is uninstalled. After a reboot, connect again.",
+            child.id()
+        ));
+    }
+    let (through_it, _file) = home::open_tenant(config).await?;
+    let problem =
+        |error| Error::Refused(format!("port {port} does not lead to {tenant}: {error}. Choose another with --port"));
+    through_it.read::<Value>("/version").await.map(drop).map_err(problem)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_outside_address_is_the_published_one_or_the_load_balancers() {
+        let url = |kind: &str, external: &str, balancer: Value| {
+            let (spec, status) = (
+                json!({"type": kind, "ports": [{"nodePort": 30443}]}),
+                json!({"loadBalancer": {"ingress": [balancer]}}),
+            );
+            outside_url(&json!({"metadata": {"annotations": {EXTERNAL: external}}, "spec": spec, "status": status}))
+        };
+        assert_eq!(url("NodePort", "", Value::Null), None);
+        assert_eq!(url("NodePort", "nodes.example.org", Value::Null).unwrap(), "https://nodes.example.org:30443");
+        assert_eq!(url("ClusterIP", "acme.example.org", Value::Null).unwrap(), "https://acme.example.org:443");
+        assert_eq!(url("LoadBalancer", "", json!({"ip": "2001:db8::1"})).unwrap(), "https://[2001:db8::1]:443");
+    }
+}

@@ -1,0 +1,101 @@
+//! The state of what the tenant gets from the super cluster, and of its budget.
+
+use super::inspector::Inspector;
+use super::state::Entry;
+use crate::api::{Kind, Object};
+use crate::command::Error;
+use crate::kinds::quota;
+use crate::sync::inspect::State;
+use crate::sync::{Named, Share, share};
+use crate::translate::marks;
+use crate::translate::quantity::{Amounts, format_for_people};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Use {
+    pub resource: String,
+    pub used: String,
+    pub limit: String,
+}
+
+/// Each limit, with what these copies take of it together.
+pub fn uses(limits: &Amounts, costs: &[Amounts]) -> Vec<Use> {
+    let entry = |(resource, limit): (&String, &i128)| {
+        let used = costs.iter().filter_map(|cost| cost.get(resource)).fold(0, |sum: i128, it| sum.saturating_add(*it));
+        Use { resource: resource.clone(), used: format_for_people(used), limit: format_for_people(*limit) }
+    };
+    limits.iter().map(entry).collect()
+}
+
+impl Inspector {
+    /// Counted from the copies, as the syncer counts.
+    pub(super) async fn quota(&self) -> Result<Vec<Use>, Error> {
+        let (limits, mut costs) = (&self.settings.offers.quota, Vec::new());
+        for namespace in self.namespaces.values().filter(|it| marks::is_in_use(it) && !limits.is_empty()) {
+            for kind in quota::COUNTED {
+                let objects = self.super_.list(kind, &namespace.name, &[]).await?;
+                let copies = objects.iter().filter(|it| marks::origin(&self.rules.tenant, kind, it).is_some());
+                costs.extend(copies.map(|copy| quota::cost(limits, kind, &copy.value().unwrap_or_default())));
+            }
+        }
+        Ok(uses(limits, &costs))
+    }
+
+    /// Each share, Gateway and mirror that a flag asks for.
+    pub(super) async fn offered(&self) -> Result<Vec<Entry>, Error> {
+        let (offers, mut entries) = (&self.settings.offers, Vec::new());
+        for Share { kind, source, target } in &offers.shares {
+            let live = self.super_.get(*kind, &source.0, &source.1).await?;
+            let problem = match live.map(|live| live.value().unwrap_or_default()) {
+                Some(live) if live["spec"]["clusterIP"] == "None" => Some("is headless"),
+                Some(_) => None,
+                None => Some("does not exist"),
+            };
+            entries.push(self.offer(*kind, source, problem, target, |it| share::source_of(it).is_some()).await?);
+        }
+        for (kind, gateway) in
+            offers.gateway_kind.into_iter().flat_map(|kind| offers.gateways.iter().map(move |it| (kind, it)))
+        {
+            let problem = self.super_.get(kind, &gateway.0, &gateway.1).await?.is_none().then_some("does not exist");
+            entries.push(self.offer(kind, gateway, problem, gateway, marks::has_come_up).await?);
+        }
+        for kind in offers.mirrored.iter().map(|offered| offered.kind) {
+            for source in self.super_.list(kind, "", &[]).await? {
+                if self.rules.policy.shows(kind, &source.value().unwrap_or_default()) {
+                    let name = (String::new(), source.name.to_string());
+                    entries.push(
+                        self.offer(kind, &name, None, &name, |it| marks::Marks::of(it).tenant().is_some()).await?,
+                    );
+                }
+            }
+        }
+        Ok(entries)
+    }
+
+    async fn offer(
+        &self,
+        kind: Kind,
+        source: &Named,
+        problem: Option<&str>,
+        (namespace, name): &Named,
+        is_ours: fn(&Object) -> bool,
+    ) -> Result<Entry, Error> {
+        let live = match self.tenant.get(kind, namespace, name).await {
+            // The tenant lacks the definition.
+            Err(error) if error.code() == Some(404) => None,
+            live => live?,
+        };
+        let source = format!("{}/{}", source.0, source.1).trim_start_matches('/').to_owned();
+        let (state, reason) = match (problem, live) {
+            (Some(problem), _) => (State::Waiting, format!("Its source {source} {problem}")),
+            (None, Some(live)) if is_ours(&live) => {
+                (State::Synced, format!("It comes from the super cluster's {source}"))
+            }
+            (None, Some(_)) => (State::Skipped, "The tenant's own object has its name".into()),
+            (None, None) => {
+                (State::Waiting, "It has not come up: the tenant may lack its namespace or definition".into())
+            }
+        };
+        Ok(Entry { kind: kind.name(), namespace: namespace.clone(), name: name.clone(), state, reason })
+    }
+}

@@ -1,0 +1,71 @@
+//! What the three commands share.
+
+use crate::api::{Cluster, Kind, Object, Write};
+use crate::command::Error;
+use crate::command::connect::Clusters;
+use crate::command::output::say;
+use crate::kinds;
+use crate::sync::pairing::evidence;
+use crate::sync::{Offers, Registry};
+use crate::translate::marks::{self, Marks};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+#[derive(Debug, clap::Args)]
+pub struct Common {
+    /// Do it; without this, only list what would be done
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Common {
+    /// Whether to go on after the list.
+    pub fn is_confirmed(&self) -> bool {
+        if !self.yes {
+            say("Nothing was changed. Add --yes to do this.");
+        }
+        self.yes
+    }
+}
+
+/// With the kinds that may have copies in these super namespaces.
+pub async fn recorded_registry(super_: &Cluster, namespaces: &[Object]) -> Result<Registry, Error> {
+    let recorded = Vec::from_iter(namespaces.iter().map(|namespace| Marks::of(namespace).annotations.extra_kinds));
+    let mut named = Vec::new();
+    for name in BTreeSet::from_iter(recorded.iter().flat_map(|names| names.split_terminator(','))) {
+        // The copies of a kind that has been uninstalled went with it.
+        named.extend(super_.find_resource(name).await?);
+    }
+    Ok(kinds::registry(&Offers { synced: named, ..Offers::default() }))
+}
+
+/// Refuses a tenant that belongs to another name or super cluster: the sign of a mixed-up kubeconfig.
+pub async fn refuse_other_pairing(Clusters { tenant, super_, pairing, .. }: &Clusters) -> Result<(), Error> {
+    let others = marks::others_selector(&pairing.name);
+    let record = evidence::read_record(tenant).await?;
+    // During and after a move to this name, the old one still has its namespaces.
+    if let Some(record) = record.as_ref().filter(|record| record.name == pairing.name) {
+        return Ok(pairing.check_record(record)?);
+    }
+    match evidence::served_names(super_, &others, &pairing.tenant_identity).await?.first() {
+        Some(other) => Err(Error::Refused(format!(
+            "this cluster has super namespaces under another name than {}, such as {other}. Check --tenant-kubeconfig and --tenant-name",
+            pairing.name
+        ))),
+        None => Ok(record.map_or(Ok(()), |record| pairing.check_record(&record))?),
+    }
+}
+
+/// Edits this object and no other of its name, however often others write to it. One that has gone needs no edit.
+pub async fn edit(cluster: &Cluster, kind: Kind, object: &Object, change: impl Fn(&mut Value)) -> Result<(), Error> {
+    loop {
+        let live = cluster.get(kind, &object.namespace, &object.name).await?;
+        let Some(live) = live.filter(|live| live.uid == object.uid) else { return Ok(()) };
+        let mut value = live.value().map_err(|_| Error::Refused(format!("cannot read {kind} {}", object.name)))?;
+        change(&mut value);
+        match cluster.write(kind, &object.namespace, &object.name, Write::Replace(&value)).await {
+            Err(error) if error.is_conflict() => {}
+            other => return Ok(other.map(drop)?),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Which kinds and objects the flags may name.
+
+use super::Error;
+use super::connect::{Clusters, patiently};
+use super::flags::Flags;
+use crate::api::{Cluster, Kind, Offered};
+use crate::kinds::{self, custom, gateway, mirrored};
+use crate::sync::{Offers, Share};
+use crate::translate::names::{TenantName, copy_name};
+
+fn refusal(flag: &str, problem: impl Into<String>) -> Error {
+    Error::Flag { flag: flag.into(), problem: problem.into() }
+}
+
+/// Looks each kind up in the super cluster. The tenant may get its definition later.
+pub async fn resolve(flags: &Flags, Clusters { super_, pairing, .. }: &Clusters) -> Result<Offers, Error> {
+    let mut offers = Offers {
+        synced: synced(super_, &flags.syncing.sync).await?,
+        coming_up: flags.offers.sync_up.clone(),
+        shares: shares(&flags.offers.share, &pairing.name)?,
+        gateways: flags.offers.allow_gateway.clone(),
+        quota: flags.policy.tenant_quota.iter().cloned().collect(),
+        ..Offers::default()
+    };
+    for (name, label) in &flags.offers.mirror {
+        let offered = mirrored(super_, name).await?;
+        offers.mirror_labels.entry(offered.kind).or_default().extend(label.clone());
+        add(&mut offers.mirrored, offered);
+    }
+    if !offers.gateways.is_empty() {
+        let find = async |plural| find(super_, "--allow-gateway", &format!("{plural}.{}", gateway::GROUP)).await;
+        let kind = find("gateways").await?.kind;
+        if offers.syncs(kind) {
+            return Err(refusal(
+                "--allow-gateway",
+                "with --sync gateways, nothing would confine the tenant. Leave one out",
+            ));
+        }
+        offers.gateway_kind = Some(kind);
+        add(&mut offers.synced, find(gateway::GRANTS).await?);
+    }
+    Ok(offers)
+}
+
+fn add(kinds: &mut Vec<Offered>, offered: Offered) {
+    if kinds.iter().all(|known| known.kind != offered.kind) {
+        kinds.push(offered);
+    }
+}
+
+async fn find(super_: &Cluster, flag: &str, name: &str) -> Result<Offered, Error> {
+    let problem =
+        format!("the super cluster has no such resource as {name}. Install it there, or check `kubectl api-resources`");
+    patiently(super_, || super_.find_resource(name)).await?.ok_or_else(|| refusal(flag, problem))
+}
+
+async fn synced(super_: &Cluster, names: &[String]) -> Result<Vec<Offered>, Error> {
+    let (built_in, mut found) = (kinds::registry(&Offers::default()).catalog, Vec::new());
+    for name in names {
+        let flag = &format!("--sync {name}");
+        let offered = find(super_, flag, name).await?;
+        if let Some(hazard) = custom::hazard(offered.kind) {
+            return Err(refusal(flag, format!("this kind is never copied, because {hazard}. Remove the flag")));
+        }
+        if !offered.namespaced {
+            let problem =
+                "this kind is cluster-scoped, so all tenants would share its objects. --mirror shows them read-only";
+            return Err(refusal(flag, problem));
+        }
+        if built_in.get(offered.kind).is_none() {
+            add(&mut found, offered);
+        }
+    }
+    Ok(found)
+}
+
+async fn mirrored(super_: &Cluster, name: &str) -> Result<Offered, Error> {
+    let flag = &format!("--mirror {name}");
+    let offered = find(super_, flag, name).await?;
+    match mirrored::hazard(offered.kind) {
+        _ if offered.namespaced => Err(refusal(flag, "this kind is namespaced. Use --sync, --sync-up or --share")),
+        Some(hazard) => Err(refusal(flag, format!("this kind is never mirrored, because {hazard}. Remove the flag"))),
+        None => Ok(offered),
+    }
+}
+
+fn shares(given: &[Share], tenant: &TenantName) -> Result<Vec<Share>, Error> {
+    let mut shares: Vec<Share> = Vec::new();
+    for share @ Share { kind, source, target } in given {
+        let flag = &format!("--share {}/{}/{}", kind.name().to_lowercase(), source.0, source.1);
+        let is_reserved = matches!((&*target.0, &*target.1), ("default", "kubernetes") if *kind == Kind::SERVICE)
+            || copy_name(*kind, &target.1) != target.1;
+        match shares.iter().find(|other| other.key() == share.key()) {
+            Some(same) if same == share => {}
+            Some(_) => {
+                return Err(refusal(flag, format!("another share has the name {}/{} already", target.0, target.1)));
+            }
+            None if is_reserved => {
+                return Err(refusal(flag, format!("the name {} is taken in the tenant. Choose another", target.1)));
+            }
+            None if source.0.starts_with(&format!("{tenant}--")) => {
+                return Err(refusal(flag, "it is in one of the tenant's own super namespaces. Use --sync-up"));
+            }
+            None => shares.push(share.clone()),
+        }
+    }
+    Ok(shares)
+}

@@ -1,0 +1,60 @@
+//! What wakes a claim's key, and how it is explained.
+
+use super::decide::DATA;
+use super::reconcile::reconcile;
+use super::{retained, translate};
+use crate::api::Kind;
+use crate::engine::{Key, Priority};
+use crate::sync::inspect::{Anchor, Inspect, State};
+use crate::sync::rights::Right;
+use crate::sync::{Context, Declaration, Place, Seen};
+use crate::translate::json::text;
+use crate::translate::{Rules, sent};
+use serde_json::Value;
+
+pub fn declare() -> Declaration {
+    Declaration::down(Kind::CLAIM, reconcile, Claims)
+        .holds_data(DATA)
+        .wakes(Place::Tenant, Kind::VOLUME, wake_claim_of_volume)
+        .wakes(Place::Copies, Kind::CLAIM, retained::wake_successor)
+        .after_list(Place::Tenant, Kind::VOLUME, |cx, _, _| {
+            for claim in cx.caches.originals(Kind::CLAIM).all() {
+                cx.queue.add(Key::down(Kind::CLAIM, claim.namespace.clone(), claim.name.clone()), Priority::Background);
+            }
+        })
+        .needs(Right::to(Place::Tenant, "update", "persistentvolumeclaims persistentvolumeclaims/status"))
+        .needs(Right::to(Place::Super, "patch", "persistentvolumes").only_for("retained volumes under a new name"))
+}
+
+fn wake_claim_of_volume(cx: &Context, seen: &Seen<'_>) {
+    translate::claim_of(seen.object).into_iter().for_each(|key| cx.queue.add(key, seen.priority));
+}
+
+struct Claims;
+
+impl Inspect for Claims {
+    fn is_outdated(&self, rules: &Rules, _: Kind, claim: &Value, copy: &Value) -> bool {
+        sent::is_outdated(copy, &translate::desired(rules, &translate::at_least_as_large(claim, copy)).copy)
+    }
+
+    fn obstacle(&self, rules: &Rules, claim: &Value) -> Option<(State, String)> {
+        if translate::has_picked(claim) && claim["status"]["phase"] == "Pending" {
+            return Some((State::Waiting, "The volume that it names is not bound to it".into()));
+        }
+        let why = if translate::was_bound(claim) {
+            "Its volume is gone".into()
+        } else {
+            translate::admit(&rules.policy, claim).err()?.0
+        };
+        Some((State::Refused, why))
+    }
+
+    fn has_anchors(&self) -> bool {
+        true
+    }
+
+    fn anchor<'a>(&self, claim: &'a Value) -> Option<Anchor<'a>> {
+        let tied_by = Some((Kind::VOLUME, text(&claim["spec"]["volumeName"])));
+        Some(Anchor { tied_by, is_deleted: false, consequence: "its data stays with the old copy" })
+    }
+}

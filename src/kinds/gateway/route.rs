@@ -1,0 +1,81 @@
+//! A route has a copy for as long as it names an allowed Gateway, and stays within what is the tenant's.
+
+use super::{status, translate};
+use crate::api::{self, Kind, Object};
+use crate::engine::Topic;
+use crate::sync::down::{self, Pair};
+use crate::sync::inspect::{Inspect, State, Survey};
+use crate::sync::write::{self, Part};
+use crate::sync::{Job, Named, Result, both, report};
+use crate::translate::event::Reason;
+use crate::translate::pieces::Seams;
+use crate::translate::{Rules, marks, sent};
+use async_trait::async_trait;
+use serde_json::Value;
+
+/// A rule never arrives without the hosts and Gateways that it is meant for.
+const SEAMS: Seams = Seams { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Seams::LOOSE };
+
+pub async fn reconcile(job: &Job) -> Result {
+    let (cx, offers) = (&*job.cx, &job.cx.settings.offers);
+    let (Some(pair), Some(kind)) = (down::pair(job, true).await?, offers.gateway_kind) else { return Ok(()) };
+    let gateways = job.originals(kind);
+    if !gateways.is_listed() {
+        return Err(job.wait_for(Topic::Listed(kind, "".into())));
+    }
+    let is_own = |(namespace, name): &Named| gateways.peek(namespace, name).is_some_and(|it| !marks::has_come_up(&it));
+    let open = Vec::from_iter(offers.gateways.iter().filter(|gateway| !is_own(gateway)).cloned());
+    let refusal = match translate::desired(&cx.rules, job.key.kind, &open, &pair.value) {
+        Some(Ok(desired)) => {
+            let sent = down::send(job, &pair, &desired, SEAMS).await;
+            let copy = sent.as_ref().ok().cloned().or(pair.copy_value()?).unwrap_or_default();
+            let shown = show(job, &pair, &open, &copy, sent.is_ok()).await;
+            return both(sent.map(drop), shown);
+        }
+        Some(Err(refusal)) => Some(refusal.0),
+        None => translate::gateways(&pair.value).find(|gateway| !is_own(gateway)).map(|(namespace, name)| {
+            let allowed = Vec::from_iter(offers.gateways.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
+            format!(
+                "This cluster has no Gateway {namespace}/{name}: the operator allows {} (--allow-gateway)",
+                allowed.join(" or ")
+            )
+        }),
+    };
+    if let Some(refusal) = refusal {
+        report::event(job, &pair.original, Reason::PolicyRefused, &refusal).await;
+    }
+    // The copy's entries may be of a Gateway that is no longer allowed.
+    let served = pair.copy_value()?.map(|copy| Vec::from_iter(translate::gateways(&copy))).unwrap_or_default();
+    let ours = Vec::from_iter(open.into_iter().chain(served).filter(|gateway| !is_own(gateway)));
+    down::withdraw(job, &pair).await?;
+    show(job, &pair, &ours, &Value::Null, false).await
+}
+
+async fn show(job: &Job, pair: &Pair, open: &[Named], copy: &Value, current: bool) -> Result {
+    let plan = |route: &Value| status::up(&job.cx.rules.tenant, open, route, copy, current);
+    write::converge(job, job.originals(job.key.kind), Part::Status, &pair.value, plan).await.map(drop)
+}
+
+pub struct Routes;
+
+#[async_trait(?Send)]
+impl Inspect for Routes {
+    fn is_outdated(&self, rules: &Rules, kind: Kind, route: &Value, copy: &Value) -> bool {
+        let desired = translate::desired(rules, kind, &Vec::from_iter(translate::gateways(copy)), route);
+        desired.and_then(std::result::Result::ok).is_none_or(|desired| sent::is_outdated(copy, &desired.copy))
+    }
+
+    fn obstacle(&self, rules: &Rules, route: &Value) -> Option<(State, String)> {
+        translate::confine(rules, &mut route["spec"].clone()).err().map(|refusal| (State::Refused, refusal.0))
+    }
+
+    /// Leaves out the routes that are for the tenant's own Gateways, or for its mesh.
+    async fn keep_copied(&self, survey: &Survey<'_>, routes: &mut Vec<Object>) -> std::result::Result<(), api::Error> {
+        let Some(kind) = survey.settings.offers.gateway_kind else { return Ok(()) };
+        let mut own = survey.tenant.list(kind, "", &[]).await?;
+        own.retain(|gateway| !marks::has_come_up(gateway));
+        let is_own = |(namespace, name): Named| own.iter().any(|it| *it.namespace == namespace && *it.name == name);
+        routes.retain(|route| !translate::gateways(&route.value().unwrap_or_default()).all(is_own));
+        Ok(())
+    }
+}

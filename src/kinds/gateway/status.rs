@@ -1,0 +1,58 @@
+//! A route's status has an entry for each parent. Those of the operator's Gateways are the copy's.
+
+use super::translate::gateway;
+use crate::sync::Named;
+use crate::translate::json::{at, each_mut, items, put, text};
+use crate::translate::names::TenantName;
+use crate::translate::status::renumber;
+use serde_json::{Value, json};
+
+/// The route with its copy's entries in the place of those for the `open` Gateways. `copy` is null if there is none.
+/// `current` says whether it has all of the route's spec.
+pub fn up(tenant: &TenantName, open: &[Named], route: &Value, copy: &Value, current: bool) -> Value {
+    let before = items(&route["status"]["parents"]);
+    let is_open = |parent: &Value| gateway(route, parent).is_some_and(|gateway| open.contains(&gateway));
+    let mut entries = Vec::from_iter(before.iter().filter(|entry| !is_open(&entry["parentRef"])).cloned());
+    for parent in items(&route["spec"]["parentRefs"]).iter().filter(|parent| is_open(parent)) {
+        let is_its = |entry: &&Value| {
+            gateway(copy, &entry["parentRef"]) == gateway(route, parent)
+                && ["sectionName", "port"].iter().all(|field| entry["parentRef"][field] == parent[field])
+        };
+        for mut entry in items(&copy["status"]["parents"]).iter().filter(is_its).cloned() {
+            let earlier =
+                before.iter().find(|it| it["parentRef"] == *parent && it["controllerName"] == entry["controllerName"]);
+            renumber(&mut entry, &json!({"metadata": route["metadata"], "status": earlier}), copy, current);
+            put(&mut entry, "parentRef", parent.clone());
+            // A message may name any of the tenant's namespaces.
+            each_mut(&mut entry, "conditions/*/message", &mut |it| {
+                *it = text(it).replace(&format!("{tenant}--"), "").into()
+            });
+            entries.push(entry);
+        }
+    }
+    let mut next = route.clone();
+    // The tenant's own controllers may keep another order.
+    if entries.len() != before.len() || !entries.iter().all(|entry| before.contains(entry)) {
+        *at(&mut next, "status/parents") = entries.into();
+    }
+    next
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_copys_entries_come_back_in_the_tenants_names_beside_its_own() {
+        let (tenant, open) = ("acme".parse().unwrap(), [("edge".to_owned(), "public".to_owned())]);
+        let entry = |parent: Value, generation: u8, message: &str| json!({"parentRef": parent, "conditions": [{"type": "Accepted", "observedGeneration": generation, "message": message}]});
+        let (public, own) = (json!({"name": "public"}), entry(json!({"name": "own"}), 7, ""));
+        let route = json!({"metadata": {"namespace": "edge", "generation": 7}, "spec": {"parentRefs": [public]}, "status": {"parents": [own]}});
+        let parents = [entry(json!({"name": "public", "namespace": "edge"}), 2, "no acme--db/x")];
+        let copy = json!({"metadata": {"generation": 2}, "status": {"parents": parents}});
+        let shown = up(&tenant, &open, &route, &copy, true);
+        assert_eq!(shown["status"]["parents"], json!([own, entry(public, 7, "no db/x")]));
+        assert_eq!(up(&tenant, &open, &shown, &copy, true), shown);
+        assert_eq!(up(&tenant, &open, &shown, &Value::Null, false), route);
+    }
+}

@@ -1,0 +1,23 @@
+//! One file or folder for each kind. `CONTRIBUTING.md` shows how to add one.
+
+mod budget;
+pub mod claim;
+mod class;
+mod content;
+pub mod custom;
+mod definition;
+mod event;
+pub mod gateway;
+mod ingress;
+pub mod mirrored;
+pub mod namespace;
+pub mod network_policy;
+pub mod node;
+pub mod pod;
+pub mod quota;
+mod registry;
+pub mod resource_metrics;
+pub mod service;
+mod snapshot;
+
+pub use registry::registry;

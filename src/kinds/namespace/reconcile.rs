@@ -1,0 +1,136 @@
+//! A super namespace's life.
+
+use super::{set_up, translate};
+use crate::api::{Kind, Object};
+use crate::engine::{Key, Priority};
+use crate::kinds::network_policy;
+use crate::sync::write::{self, Part};
+use crate::sync::{Context, Error, Job, Result, data, following, pairing, piecemeal, proof, report, super_namespace};
+use crate::translate::event::Reason;
+use crate::translate::json::{at, object};
+use crate::translate::marks::{self, EXTRA_KINDS, Marks, READY};
+use crate::translate::sent;
+use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+/// Keeps to `--max-namespaces`.
+#[derive(Default)]
+struct Limit {
+    /// Held from counting the super namespaces to adding one.
+    creating: tokio::sync::Mutex<()>,
+    kept_out: RefCell<HashSet<Key>>,
+}
+
+/// A super namespace has gone, which makes room for another.
+pub fn wake_kept_out(cx: &Context) {
+    cx.memory::<Limit>().kept_out.take().into_iter().for_each(|key| cx.queue.add(key, Priority::Background));
+}
+
+pub async fn reconcile(job: &Job) -> Result {
+    let (tenant, name) = (&job.cx.rules.tenant, job.cx.rules.tenant.namespace(&job.key.name));
+    let original = job.original().await?;
+    let copy = job.cx.caches.in_super(Kind::NAMESPACE).current("", &name).await?;
+    let origin = copy.as_ref().and_then(|copy| marks::origin(tenant, Kind::NAMESPACE, copy));
+    let origin = origin.filter(|origin| origin.identity == job.cx.rules.identity);
+    match (original, copy, origin) {
+        (original, Some(copy), Some(_)) if copy.deleting => {
+            if let Some(original) = original.filter(|original| !original.deleting) {
+                let message = "The super cluster is still deleting the last copy of this namespace";
+                report::event(job, &original, Reason::WaitingForDependency, message).await;
+            }
+            Ok(())
+        }
+        (Some(original), Some(copy), Some(origin)) => {
+            if origin.uid != *original.uid {
+                // The same name again. Each copy in it has its own original to answer to, so the namespace can stay.
+                proof::gone(job, Kind::NAMESPACE, &job.key.name, &origin.uid).await?;
+            }
+            report::refusal(job, &original, update(job, &original, &copy, &origin.ready).await).await
+        }
+        (Some(original), Some(_), None) => {
+            report::blocked(job, &original).await;
+            // It lacks our label, so no watch will tell when it goes.
+            Err(Error::Behind("a namespace that is in the way"))
+        }
+        (Some(original), None, _) if !original.deleting => {
+            report::refusal(job, &original, create(job, &original).await).await
+        }
+        (None, Some(copy), Some(origin)) => delete(job, &copy, !origin.ready.is_empty()).await,
+        _ => Ok(()),
+    }
+}
+
+async fn create(job: &Job, original: &Object) -> Result {
+    let limit = job.cx.memory::<Limit>();
+    let _creating = limit.creating.lock().await;
+    let (copies, most) = (job.cx.caches.in_super(Kind::NAMESPACE), job.cx.settings.max_namespaces);
+    // Every pod needs the API server's Service in `default`.
+    if copies.all().len() >= most && &*original.name != "default" {
+        limit.kept_out.borrow_mut().insert(job.key.clone());
+        let message =
+            format!("Nothing in this namespace will run: the operator allows {most} namespaces (--max-namespaces)");
+        report::event(job, original, Reason::PolicyRefused, &message).await;
+        return Ok(());
+    }
+    write::create(copies, &translate::desired(&job.cx.rules, &original.value()?)).await.map(drop)
+}
+
+async fn update(job: &Job, original: &Object, copy: &Object, ready: &str) -> Result {
+    let suspect = super_namespace::set_suspect(&job.cx, &job.key.name, false);
+    let mut set_up = match ready == job.cx.settings.set_up.fingerprint && !suspect {
+        true => Ok(()),
+        false => set_up::apply(job, &copy.name, ready.is_empty()).await,
+    };
+    let mut extra_kinds = Vec::from_iter(job.cx.settings.offers.synced.iter().map(|extra| extra.kind.resource()));
+    let policies = Kind::NETWORK_POLICY.resource();
+    if !extra_kinds.contains(&policies) && Marks::of(copy).annotations.extra_kinds.split(',').any(|it| it == policies) {
+        let removed = if set_up.is_ok() { network_policy::remove_all(&job.cx, &copy.name).await } else { Ok(()) };
+        set_up = set_up.and(removed);
+        extra_kinds.extend(set_up.is_err().then_some(policies));
+    }
+    if set_up.is_err() && suspect {
+        super_namespace::set_suspect(&job.cx, &job.key.name, true);
+    }
+    let mut desired = translate::desired(&job.cx.rules, &original.value()?);
+    let ready = if set_up.is_ok() { &job.cx.settings.set_up.fingerprint } else { ready };
+    if !ready.is_empty() {
+        object(at(&mut desired, "metadata/annotations")).insert(READY.into(), ready.into());
+    }
+    if !extra_kinds.is_empty() {
+        object(at(&mut desired, "metadata/annotations")).insert(EXTRA_KINDS.into(), extra_kinds.join(",").into());
+    }
+    let (copies, live) = (job.cx.caches.in_super(Kind::NAMESPACE), copy.value()?);
+    let plan = |live: &Value| sent::merge_metadata(live, &desired);
+    let written = write::converge(job, copies, Part::Body, &live, plan).await;
+    if written.as_ref().is_err_and(Error::is_refusal) {
+        piecemeal::send(copies, Part::Body, translate::SEAMS, &live, &plan(&live), |body| body).await?;
+    }
+    written?;
+    set_up
+}
+
+async fn delete(job: &Job, copy: &Object, was_ready: bool) -> Result {
+    if job.originals(Kind::NAMESPACE).live("", &job.key.name).await?.is_some() {
+        return Err(Error::Behind("the tenant's cache"));
+    }
+    pairing::confirm_tenant(&job.cx).await?;
+    if was_ready {
+        set_up::bind(job, &copy.name, false).await?;
+        let held = data::held_in(&job.cx.super_, &job.cx.catalog, &copy.name).await;
+        let held = held.inspect_err(|_| super_namespace::recheck(&job.cx, &job.key.name))?;
+        let is_ours = |(kind, _, it): &&data::DataObject| marks::origin(&job.cx.rules.tenant, *kind, it).is_some();
+        if let Some((kind, _, kept)) = held.iter().find(is_ours) {
+            tracing::warn!(
+                copy = &*copy.name,
+                name = &*kept.name,
+                "keeping a deleted namespace's copy for the data of a {kind}"
+            );
+            // The end of that copy wakes this key.
+            following::follow(&job.cx, *kind, &job.key.name);
+            return Ok(());
+        }
+    }
+    super_namespace::set_suspect(&job.cx, &job.key.name, false);
+    Ok(job.cx.caches.in_super(Kind::NAMESPACE).delete(copy, None).await?)
+}

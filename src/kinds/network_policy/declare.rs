@@ -1,0 +1,67 @@
+//! What wakes a policy's key. Without `--sync networkpolicies`, a policy gets a warning and no copy.
+
+use super::barrier::{self, BARRIER};
+use super::reconcile::reconcile;
+use super::{isolation, translate};
+use crate::api::Kind;
+use crate::engine::{Flow, Key};
+use crate::kinds::service;
+use crate::sync::inspect::Inspect;
+use crate::sync::rights::{READ, Right};
+use crate::sync::{Context, Declaration, Job, Offers, Place, Result, Seen, Urgency, Watch, report};
+use crate::translate::Rules;
+use crate::translate::event::Reason;
+use serde_json::Value;
+
+const KIND: Kind = Kind::NETWORK_POLICY;
+const WARNING: Flow = Flow::Task("NetworkPolicy");
+
+pub fn declare(offers: &Offers) -> Vec<Declaration> {
+    if !offers.syncs(KIND) {
+        let warning = Declaration::new(WARNING, KIND, warn)
+            .watches(Watch::of(Place::Tenant, KIND))
+            .wakes(Place::Tenant, KIND, |cx, seen| cx.queue.add(seen.key(WARNING), seen.priority))
+            .needs(Right::to(Place::Tenant, READ, KIND.resource()));
+        return vec![warning];
+    }
+    let policies = Declaration::down(KIND, reconcile, Policies)
+        .watches(Watch { urgency: Urgency::Early, ..Watch::of(Place::Copies, KIND) })
+        .gets_no_events()
+        .on_change(Place::Tenant, KIND, isolation::policy_changed)
+        .wakes(Place::Tenant, Kind::SERVICE, services_changed)
+        .wakes(Place::Tenant, Kind::ENDPOINTS, services_changed)
+        .wakes(Place::Tenant, Kind::NAMESPACE, services_changed)
+        .at_takeover(|cx, kind| cx.caches.all_copies(kind).iter().for_each(|(_, cache)| cache.distrust()));
+    let barrier = Declaration::new(BARRIER, KIND, barrier::reconcile)
+        .wakes(Place::Tenant, KIND, |cx, seen| barrier::unsettle(cx, seen.namespace))
+        .wakes(Place::Copies, KIND, |cx, seen| barrier::unsettle(cx, seen.namespace))
+        .wakes(Place::Copies, Kind::POD, |cx, seen| barrier::wake(cx, seen.namespace))
+        .after_list(Place::Copies, KIND, |cx, _, namespace| barrier::wake(cx, namespace))
+        .after_list(Place::Copies, Kind::POD, |cx, _, namespace| barrier::wake(cx, namespace));
+    vec![policies, barrier]
+}
+
+fn services_changed(cx: &Context, seen: &Seen<'_>) {
+    let is_api = service::is_api(&Key::down(Kind::SERVICE, seen.namespace.clone(), seen.object.name.clone()));
+    if is_api || seen.kind == Kind::NAMESPACE && *seen.object.name == *"kube-system" {
+        for policy in cx.caches.originals(KIND).all() {
+            cx.queue.add(Key::down(KIND, policy.namespace.clone(), policy.name.clone()), seen.priority);
+        }
+    }
+}
+
+async fn warn(job: &Job) -> Result {
+    if let Some(policy) = job.original().await? {
+        let message = "This NetworkPolicy has no effect: only the operator sets network policy here";
+        report::event(job, &policy, Reason::NoEffect, message).await;
+    }
+    Ok(())
+}
+
+struct Policies;
+
+impl Inspect for Policies {
+    fn is_outdated(&self, _: &Rules, _: Kind, original: &Value, copy: &Value) -> bool {
+        !translate::is_made_from(copy, original)
+    }
+}

@@ -1,0 +1,29 @@
+//! NetworkPolicies. Two pods can talk exactly when the tenant's policies and the operator's both allow it.
+//!
+//! Policies only add to each other, so no pod may be under an allowance of the operator's and one of the tenant's at
+//! once. A pod that the tenant isolates gets a label, which takes it out of the operator's policies for that direction.
+//! In their place it is under the copies, each of which allows what its original and the operator both do.
+//!
+//! ```text
+//! template ─▶ fence ─▶ translate ─▶ reconcile ─▶ the copies ─┐
+//! originals ─▶ isolation ─▶ the pods' labels ────────────────┴▶ barrier ─▶ a new pod may go
+//! ```
+
+mod barrier;
+mod declare;
+mod fence;
+mod isolation;
+mod reconcile;
+mod rule;
+mod selector;
+mod services;
+mod translate;
+
+pub use barrier::{barrier, uncopied_in};
+pub use declare::declare;
+pub use fence::make_room;
+pub use isolation::{is_labelled_rightly, label};
+pub use reconcile::remove_all;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,64 @@
+//! Label selectors, as lists of requirements, so that two can be joined.
+
+use crate::translate::json::{fields, items, text};
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selector(Vec<Value>);
+
+impl Selector {
+    pub fn of(selector: &Value) -> Self {
+        let labels = fields(&selector["matchLabels"]).flat_map(|(key, value)| Self::with(key, text(value)).0);
+        Self(labels.chain(items(&selector["matchExpressions"]).iter().cloned()).collect())
+    }
+
+    pub fn with(key: &str, value: &str) -> Self {
+        Self(vec![json!({"key": key, "operator": "In", "values": [value]})])
+    }
+
+    pub fn without(key: &str) -> Self {
+        Self(vec![json!({"key": key, "operator": "DoesNotExist"})])
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn and(&self, other: &Self) -> Self {
+        Self(self.0.iter().chain(other.0.iter().filter(|it| !self.0.contains(it))).cloned().collect())
+    }
+
+    pub fn with_keys(self, rename: impl Fn(&str) -> String) -> Self {
+        let renamed = |mut requirement: Value| {
+            requirement["key"] = rename(text(&requirement["key"])).into();
+            requirement
+        };
+        Self(self.0.into_iter().filter(Value::is_object).map(renamed).collect())
+    }
+
+    pub fn matches(&self, labels: &Value) -> bool {
+        self.0.iter().all(|requirement| holds(requirement, &labels[text(&requirement["key"])]))
+    }
+
+    /// Whether what it asks of this label can be met by a value that is `possible`. Null stands for no label.
+    pub fn may_match(&self, key: &str, possible: impl Fn(&Value) -> bool) -> bool {
+        let on_key = || self.0.iter().filter(|requirement| requirement["key"] == key);
+        let fits = |value: &Value| possible(value) && on_key().all(|requirement| holds(requirement, value));
+        on_key().find(|it| it["operator"] == "In").is_none_or(|listed| items(&listed["values"]).iter().any(fits))
+    }
+
+    pub fn to_value(&self) -> Value {
+        if self.is_everything() { json!({}) } else { json!({"matchExpressions": self.0}) }
+    }
+}
+
+fn holds(requirement: &Value, label: &Value) -> bool {
+    let is_listed = items(&requirement["values"]).contains(label);
+    match text(&requirement["operator"]) {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => !label.is_null(),
+        "DoesNotExist" => label.is_null(),
+        _ => false,
+    }
+}

@@ -1,0 +1,96 @@
+//! A policy's copy allows what its original and the operator both allow.
+
+use super::fence;
+use super::rule::{Direction, NAMESPACE_NAME, Peer, Rule, list};
+use super::selector::Selector;
+use super::services::{Services, platform};
+use crate::api::Kind;
+use crate::translate::json::{at, fingerprint, put, text};
+use crate::translate::marks::{self, TENANT, label_key};
+use crate::translate::names::TenantName;
+use crate::translate::{Desired, Rules, sent};
+use serde_json::Value;
+use std::collections::HashSet;
+
+/// On a copy: the fingerprint of the spec that it was made from.
+const MADE_FROM: &str = "syncer.internal/made-from";
+
+pub fn is_made_from(copy: &Value, original: &Value) -> bool {
+    copy["metadata"]["annotations"][MADE_FROM] == fingerprint(&original["spec"])
+}
+
+/// `set_up` has the operator's policies.
+pub fn desired(rules: &Rules, set_up: &[(Kind, Value)], services: &Services, original: &Value) -> Desired {
+    let (namespace, mut removed) = (text(&original["metadata"]["namespace"]), Vec::new());
+    let mut copy = marks::draft(&rules.tenant, Kind::NETWORK_POLICY, original);
+    let fence = |direction| fence::rules(set_up, direction, &rules.tenant.namespace(namespace));
+    let api_server =
+        Vec::from_iter(services.api_server().flat_map(|rule| within(&rule, &fence(Direction::Egress), &rules.tenant)));
+    for direction in Direction::BOTH {
+        let (fence, mut allowed, mut seen) = (fence(direction), Vec::new(), HashSet::new());
+        for (index, rule) in direction.rules(&original["spec"]).iter().enumerate() {
+            let rule = Rule::of(rule, direction, |selected| {
+                selected.unwrap_or_else(|| Selector::with(NAMESPACE_NAME, namespace))
+            });
+            let mut meant = vec![in_super_terms(&rule, &rules.tenant)];
+            match direction {
+                Direction::Egress => meant.extend(services.opened_by(&rule)),
+                Direction::Ingress if services.is_api_server_in(&rule) => {
+                    // Only the operator's rule for the way there tells its pods from the platform's others.
+                    let known =
+                        api_server.iter().flat_map(|it| it.peers.clone()).flatten().filter(|it| *it != platform());
+                    meant.push(Rule { peers: Some(known.collect()), ports: rule.ports.clone() });
+                }
+                Direction::Ingress => {}
+            }
+            let left = meant.iter().flat_map(|rule| within(rule, &fence, &rules.tenant));
+            let left = Vec::from_iter(left.filter_map(|rule| rule.to_value(direction)));
+            if left.is_empty() {
+                let field = direction.words().1;
+                removed.push(format!(
+                    "spec.{field}[{index}] has no effect: the operator's network policy allows none of it"
+                ));
+            }
+            allowed.extend(left.into_iter().filter(|rule| seen.insert(rule.clone())));
+        }
+        put(at(&mut copy, "spec"), direction.words().1, list(allowed));
+    }
+    removed.truncate(1);
+    put(at(&mut copy, "metadata/annotations"), MADE_FROM, fingerprint(&original["spec"]).into());
+    sent::seal_all(&mut copy);
+    Desired { copy, removed }
+}
+
+/// Confines each selector to the tenant's namespaces. The whole internet includes the platform's pods.
+fn in_super_terms(rule: &Rule, tenant: &TenantName) -> Rule {
+    let translate = |peer: &Peer| match peer.clone() {
+        Peer::Pods { namespaces, pods } => {
+            vec![Peer::Pods {
+                namespaces: Selector::with(TENANT, tenant.as_str()).and(&namespaces.with_keys(label_key)),
+                pods,
+            }]
+        }
+        Peer::Addresses { range, except } if range.prefix_len() == 0 && except.is_empty() => {
+            vec![peer.clone(), platform()]
+        }
+        addresses => vec![addresses],
+    };
+    Rule {
+        peers: rule.peers.as_ref().map(|peers| peers.iter().flat_map(translate).collect()),
+        ports: rule.ports.clone(),
+    }
+}
+
+/// What is left of a rule within each of the operator's, less the peers that plainly cannot exist.
+fn within(rule: &Rule, fence: &[Rule], tenant: &TenantName) -> Vec<Rule> {
+    let can_exist = |peer: &Peer| {
+        let Peer::Pods { namespaces, .. } = peer else { return true };
+        let is_ours = !namespaces.may_match(TENANT, |name| name != tenant.as_str());
+        namespaces.may_match(TENANT, |_| true)
+            && namespaces.may_match(NAMESPACE_NAME, |name| !is_ours || text(name).starts_with(&format!("{tenant}--")))
+    };
+    let mut left = Vec::from_iter(fence.iter().map(|operators| rule.and(operators)));
+    left.iter_mut().flat_map(|rule| &mut rule.peers).for_each(|peers| peers.retain(can_exist));
+    left.retain(|rule| rule.to_value(Direction::Egress).is_some());
+    left
+}

@@ -1,0 +1,20 @@
+//! Mirrors of the Nodes that the tenant's pods run on.
+
+mod access;
+mod allocatable;
+mod declare;
+mod eviction_guard;
+mod heartbeat;
+mod ports;
+mod presence;
+mod reconcile;
+mod translate;
+mod usage;
+
+pub use access::{ZONE, admit, all_have_zones, behind_mirror, is_open};
+pub use declare::declare;
+pub use eviction_guard::declare as declare_eviction_guard;
+pub use ports::mirror_at;
+pub use presence::{Presence, presence, require_mirror, touch, wait_for_change};
+pub use translate::port_of;
+pub use usage::node_of;

@@ -1,0 +1,30 @@
+//! Pods. `docs/contributor/pod-path.md` follows one through these files.
+
+mod create;
+mod decide;
+mod declare;
+mod end;
+mod facts;
+mod follow;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz;
+mod gate;
+mod inspect;
+mod metrics;
+mod notes;
+mod original;
+mod placement;
+mod reconcile;
+mod references;
+mod settled;
+mod tokens;
+mod translate;
+mod wait;
+
+pub use declare::declare;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use fuzz::fuzz;
+pub use metrics::{nearest_token_expiry, waiting};
+pub use references::containers;
+pub use tokens::{declare as declare_tokens, owner as token_owner};
+pub use translate::api_variables;

@@ -1,0 +1,8 @@
+//! The Secret with one pod's projected tokens. It has a key of its own, so that a renewal waits for nothing.
+
+mod reconcile;
+mod renewal;
+mod translate;
+
+pub use reconcile::{declare, key};
+pub use translate::{all_due, first_expiry, lacks_node, owner};

@@ -1,0 +1,215 @@
+//! When a pod has its token Secret, and the requests that fill it.
+
+use super::renewal::Renewal;
+use super::translate::{self, Minted, Schedule};
+use crate::api::{Kind, Object, Write};
+use crate::engine::{Cache, Flow, Key, Priority};
+use crate::kinds::pod::notes;
+use crate::kinds::pod::translate::projections::{self, Request};
+use crate::sync::rights::Right;
+use crate::sync::slot::{self, Unlisted};
+use crate::sync::{Context, Declaration, Error, Job, Place, Result, Verdict, order, proof, report};
+use crate::translate::event::Reason;
+use crate::translate::json::{at, text};
+use crate::translate::status::{has_finished, is_finished};
+use crate::translate::{marks, names};
+use jiff::Timestamp;
+use serde_json::Value;
+use std::rc::Rc;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+const TOKENS: Flow = Flow::Task("Tokens");
+
+pub fn declare() -> Declaration {
+    Declaration::new(TOKENS, Kind::SECRET, reconcile)
+        .wakes(Place::Copies, Kind::SECRET, |cx, seen| {
+            if let Some(pod) = translate::owner(&cx.rules.tenant, seen.object) {
+                cx.queue.add(key(seen.namespace, &pod.name, &pod.uid), seen.priority);
+            }
+        })
+        .on_full_quota(Kind::SECRET, give_up_finished_pods_tokens)
+        .needs(Right::to(Place::Tenant, "create", "serviceaccounts/token"))
+        .needs(Right::to(Place::Copies, "patch", "secrets"))
+}
+
+/// A finished pod counts against no quota on pods, so their number has no bound.
+fn give_up_finished_pods_tokens(cx: &Context, _: Kind, namespace: &Arc<str>) {
+    for secret in cx.caches.copies(Kind::SECRET, namespace).map(|cache| cache.all()).unwrap_or_default() {
+        let Some(owner) = translate::owner(&cx.rules.tenant, &secret) else { continue };
+        let pod = cx.caches.originals(Kind::POD).peek(namespace, &owner.name);
+        if let Some(pod) = pod.filter(|pod| has_ended(cx, pod)) {
+            notes::with(cx, &pod.uid, |notes| notes.spares_tokens = true);
+            cx.queue.add(key(namespace, &owner.name, &owner.uid), Priority::Fresh);
+        }
+    }
+}
+
+/// Whether the pod has finished, and no copy of its name still runs.
+fn has_ended(cx: &Context, pod: &Object) -> bool {
+    let copies = cx.caches.copies(Kind::POD, &pod.namespace).filter(|copies| copies.is_trusted());
+    has_finished(pod)
+        && copies.is_some_and(|copies| {
+            copies.peek(&copies.scope.namespace, &pod.name).is_none_or(|copy| has_finished(&copy))
+        })
+}
+
+pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
+    Key::new(TOKENS, Kind::SECRET, namespace.clone(), format!("{pod_name}/{pod_uid}"))
+}
+
+async fn reconcile(job: &Job) -> Result {
+    let (started, owed) = (Instant::now(), order::is_owed(job));
+    let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
+    let pod = served_pod(job, pod_name, uid)?;
+    let unlisted = if owed { Unlisted::AskServer } else { Unlisted::Wait };
+    let cache = slot::cache(job, Kind::SECRET, pod.is_some(), unlisted)?;
+    let secret = match &cache {
+        Some(cache) => slot::read(cache, &names::token_secret(uid), unlisted).await?,
+        None => None,
+    };
+    if secret.as_ref().is_some_and(|secret| translate::owner(&job.cx.rules.tenant, secret).is_none()) {
+        // Its removal wakes no key of ours, so this is one to retry.
+        return if pod.is_some() { Err(Error::Behind("a Secret in the place of the pod's tokens")) } else { Ok(()) };
+    }
+    let Some(pod) = pod else {
+        return match (cache, secret) {
+            (Some(cache), Some(secret)) => delete(job, &cache, &secret, pod_name, uid).await,
+            _ => Ok(()),
+        };
+    };
+    if !owed
+        && notes::with(&job.cx, &pod.uid, |notes| notes.spares_tokens)
+        && (!has_copy(job, pod_name, uid) || has_ended(&job.cx, &pod))
+    {
+        // Before any await, so that the pod cannot go on what was said of this Secret.
+        order::withdraw(job);
+        if let Some((cache, secret)) = cache.zip(secret) {
+            confirm_unused(job, pod_name, uid).await?;
+            cache.delete(&secret, None).await?;
+        }
+        return Ok(());
+    }
+    let value = pod.value()?;
+    if is_finished(&value) || secret.is_none() && !owed && !has_copy(job, pod_name, uid) {
+        return Ok(());
+    }
+    keep_current(job, &pod, uid, &value["spec"], cache.zip(secret)).await?;
+    if order::is_owed(job) {
+        order::give(job, started, &Ok(Verdict::Copied), Some(true));
+    }
+    Ok(())
+}
+
+/// The tenant's pod that the Secret of this UID is for: the one with that UID, or the one that has adopted its copy.
+fn served_pod(job: &Job, pod_name: &str, uid: &str) -> Result<Option<Rc<Object>>> {
+    let pod = job.originals(Kind::POD).peek(&job.key.namespace, pod_name);
+    let Some(other) = pod.as_ref().filter(|pod| *pod.uid != *uid) else { return Ok(pod) };
+    slot::cache(job, Kind::POD, true, Unlisted::Wait)?;
+    let adopted = has_copy(job, pod_name, &other.uid) && has_copy(job, pod_name, uid);
+    Ok(pod.filter(|_| adopted))
+}
+
+/// Whether there is a copy of the pod with this UID, or one that was first made for it.
+fn has_copy(job: &Job, pod_name: &str, uid: &str) -> bool {
+    job.cx.caches.peek_copy(Kind::POD, &job.key.namespace, pod_name).is_some_and(|copy| is_copy_for(job, &copy, uid))
+}
+
+fn is_copy_for(job: &Job, copy: &Object, uid: &str) -> bool {
+    marks::origin(&job.cx.rules.tenant, Kind::POD, copy).is_some_and(|origin| {
+        origin.uid == uid || copy.value().is_ok_and(|copy| projections::mounted_uid(&copy) == Some(uid))
+    })
+}
+
+/// Fails if a consistent read finds a copy that may still need these tokens. A stale list hides one from the cache.
+async fn confirm_unused(job: &Job, pod_name: &str, uid: &str) -> Result {
+    match job.cx.super_.get(Kind::POD, &job.super_namespace(), pod_name).await? {
+        Some(copy) if is_copy_for(job, &copy, uid) && !has_finished(&copy) => Err(Error::Behind("the cache of copies")),
+        _ => Ok(()),
+    }
+}
+
+async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: &str) -> Result {
+    // The end of the pod's copy wakes this key again.
+    if !has_copy(job, pod_name, uid) && !secret.deleting {
+        proof::gone(job, Kind::POD, pod_name, uid).await?;
+        // A later pod of that name may have adopted the copy.
+        if job.originals(Kind::POD).peek(&job.key.namespace, pod_name).is_some() {
+            confirm_unused(job, pod_name, uid).await?;
+        }
+        cache.delete(secret, None).await?;
+    }
+    Ok(())
+}
+
+async fn keep_current(
+    job: &Job,
+    pod: &Object,
+    uid: &str,
+    spec: &Value,
+    held: Option<(Rc<Cache>, Rc<Object>)>,
+) -> Result {
+    let (cache, secret) = held.unzip();
+    let stored = secret.as_deref().map(Object::value).transpose()?;
+    // A running pod's tokens do not wait for a change to its namespace's set-up.
+    let destination = || cache.clone().map_or_else(|| slot::destination(job, Kind::SECRET), Ok);
+    let issue = async |key: &str, request: &Request| {
+        destination()?;
+        mint(job, pod, text(&spec["serviceAccountName"]), key, request).await
+    };
+    let store = async |schedule: Schedule, minted: &[Minted]| {
+        let body = translate::secret(&job.cx.rules.tenant, &pod.name, uid, schedule, minted);
+        store(job, pod, uid, &*destination()?, secret.as_deref(), body).await
+    };
+    let renewal = Renewal { spec, is_ending: pod.deleting, stored: stored.as_ref(), now: Timestamp::now() };
+    renewal.run(&job.cx.queue, &job.key, issue, store).await
+}
+
+/// Creates the Secret, or patches the one that is there. Returns it as stored.
+async fn store(
+    job: &Job,
+    pod: &Object,
+    uid: &str,
+    cache: &Cache,
+    secret: Option<&Object>,
+    mut body: Value,
+) -> Result<Value> {
+    let write = match secret {
+        Some(secret) => {
+            *at(&mut body, "metadata/resourceVersion") = secret.version.to_string().into();
+            Write::Patch(&body)
+        }
+        None => Write::Create(&body),
+    };
+    let written = cache.write(&cache.scope.namespace, &names::token_secret(uid), write).await.map_err(Error::from);
+    if let Some(error) = written.as_ref().err().filter(|error| error.is_refusal()) {
+        let message = format!(
+            "The super cluster refused the Secret with the pod's tokens: {}",
+            report::in_tenant_words(job, error)
+        );
+        // A pod that has its copy is synced all the same.
+        let reason = if has_copy(job, &pod.name, uid) { Reason::TokenRequestFailed } else { Reason::CopyRefused };
+        report::event_on(job, Kind::POD, pod, reason, &message).await;
+    }
+    Ok(written?.value()?)
+}
+
+async fn mint(job: &Job, pod: &Object, account: &str, key: &str, request: &Request) -> Result<Minted> {
+    let account = if account.is_empty() { "default" } else { account };
+    let error =
+        match job.cx.tenant.post(Kind::SERVICE_ACCOUNT, &pod.namespace, account, "token", &request.body(pod)).await {
+            Ok(answer) => {
+                return Minted::from_answer(key, &answer, Timestamp::now())
+                    .ok_or(Error::Behind("the tenant's token issuer"));
+            }
+            Err(error) => Error::from(error),
+        };
+    // A pod that has just been deleted gets no token, and needs none.
+    let pod_is_gone = error.api().is_some_and(|error| error.is_not_found(&pod.name) && *pod.name != *account);
+    if !pod_is_gone && error.api().and_then(|error| error.code()).is_some() {
+        let message =
+            format!("The pod waits for a token of ServiceAccount {account}: {}", report::in_tenant_words(job, &error));
+        report::event_on(job, Kind::POD, pod, Reason::TokenRequestFailed, &message).await;
+    }
+    Err(error)
+}

@@ -1,0 +1,99 @@
+//! A tenant's pod as the super cluster runs it, and that copy's status as the tenant sees it.
+
+mod api_access;
+mod dns;
+mod downward;
+mod eviction;
+mod hosts;
+mod policy;
+pub mod projections;
+mod scheduling;
+mod spreading;
+pub mod status;
+mod token_files;
+pub mod update;
+pub mod waiting;
+
+pub use api_access::variables as api_variables;
+pub use policy::admit;
+
+use super::references;
+use crate::api::Kind;
+use crate::translate::json::{at, each_mut, items, put, take, text};
+use crate::translate::{Desired, Rules, marks, names, sent};
+use serde_json::{Value, json};
+
+/// What a new copy needs to know of the super cluster. An update needs none of it.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings<'a> {
+    /// The ClusterIP of the copy of `default/kubernetes`.
+    pub api_ip: Option<&'a str>,
+    pub super_namespace_uid: &'a str,
+    /// The label by which every node that the tenant may use names its zone, if each has one.
+    pub zone_label: Option<&'a str>,
+    /// The super cluster's RuntimeClass in the place of the pod's own.
+    pub runtime_class: Option<&'a str>,
+}
+
+/// The whole copy of a pod that [`admit`] has passed. Ephemeral containers can only be added to a live one.
+pub fn desired(rules: &Rules, pod: &Value, surroundings: Surroundings<'_>) -> Desired {
+    let mut copy = marks::draft(&rules.tenant, Kind::POD, pod);
+    let mut removed = policy::apply(&rules.policy, pod, &mut copy, scheduling::is_placed(rules, pod));
+    downward::apply(pod, &mut copy);
+    if items(&pod["metadata"]["ownerReferences"]).iter().any(|owner| owner["controller"] == true) {
+        // `kubectl drain` takes only pods with a controller, and this one outlives the pod.
+        let (name, uid) = (&copy["metadata"]["namespace"], surroundings.super_namespace_uid);
+        let owner = json!([{"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid, "controller": true}]);
+        *at(&mut copy, "metadata/ownerReferences") = owner;
+    }
+
+    let (namespace, spec) = (text(&pod["metadata"]["namespace"]), at(&mut copy, "spec"));
+    references::rename(spec);
+    projections::replace(spec, text(&pod["metadata"]["uid"]));
+    token_files::apply(spec, text(&pod["metadata"]["uid"]));
+    put(spec, "serviceAccountName", names::POD_ACCOUNT.into());
+    take(spec, "serviceAccount");
+    put(spec, "automountServiceAccountToken", false.into());
+    use_tenants_claims(spec, text(&pod["metadata"]["name"]));
+    api_access::apply(rules, spec, surroundings.api_ip);
+    if let Some(class) = surroundings.runtime_class {
+        put(spec, "runtimeClassName", class.into());
+    }
+    if !scheduling::is_placed(rules, pod) {
+        spreading::apply(pod, spec, surroundings.zone_label);
+    }
+    scheduling::apply(rules, spec);
+    dns::apply(rules, spec, namespace);
+
+    // Before the helper container is added, which cannot follow a resize.
+    let parts = update::parts(&copy);
+    removed.extend(hosts::apply(rules, at(&mut copy, "spec"), namespace));
+    eviction::apply(pod, &mut copy);
+    sent::seal(&mut copy, parts);
+    Desired { copy, removed }
+}
+
+/// The claims that a pod mounts, each with whether it is a generic ephemeral volume's.
+pub fn claims(pod: &Value) -> Vec<(String, bool)> {
+    let claim = |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
+        Some(name) => Some((name.to_owned(), false)),
+        None => volume.get("ephemeral").map(|_| (ephemeral_claim(text(&pod["metadata"]["name"]), volume), true)),
+    };
+    items(&pod["spec"]["volumes"]).iter().filter_map(claim).collect()
+}
+
+fn ephemeral_claim(pod_name: &str, volume: &Value) -> String {
+    format!("{pod_name}-{}", text(&volume["name"]))
+}
+
+/// The tenant's controller makes an ephemeral volume's claim. The super cluster's must not make a second.
+fn use_tenants_claims(spec: &mut Value, pod_name: &str) {
+    each_mut(spec, "volumes/*", &mut |volume| {
+        if !take(volume, "ephemeral").is_null() {
+            put(volume, "persistentVolumeClaim", json!({"claimName": ephemeral_claim(pod_name, volume)}));
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests;

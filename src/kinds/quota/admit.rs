@@ -1,0 +1,128 @@
+//! Decides on each write of a copy that counts. A refusal looks like a ResourceQuota's, and is retried like one.
+
+use super::cost::{self, COUNTED, cost};
+use super::ledger::Age;
+use super::state::{check_later, ledger, wake};
+use crate::api::kubeconfig::Side;
+use crate::api::{Error, Kind, Object, Write};
+use crate::engine::{Change, Flow, Intent, Key};
+use crate::sync::{Admission, Context, Seen, super_namespace};
+use crate::translate::json::{items, text};
+use crate::translate::marks;
+use crate::translate::quantity::{Amounts, format_for_people};
+use serde_json::Value;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+pub const ADMISSION: Admission = Admission {
+    admit: |cx, key, write, intent| Box::pin(admit(cx, key, write, intent)),
+    undo: |cx, key| {
+        ledger(cx).borrow_mut().cancel(key);
+        wake(cx);
+    },
+};
+const REFUSAL: &str = "exceeded quota: --tenant-quota";
+/// How long a write waits for the count, before it is tried again later.
+const COUNT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Whether this term has seen every copy that an earlier one made.
+#[derive(Default)]
+struct Counted(Cell<bool>);
+
+pub fn copy_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+    let copy = change.new.filter(|copy| marks::origin(&cx.rules.tenant, seen.kind, copy).is_some());
+    let cost = copy.and_then(|copy| copy.value().ok()).map(|copy| cost(&cx.settings.offers.quota, seen.kind, &copy));
+    let ledger = ledger(cx);
+    let before = ledger.borrow().held().clone();
+    ledger.borrow_mut().charge(&seen.key(Flow::Down), cost.unwrap_or_default());
+    if *ledger.borrow().held() != before {
+        wake(cx);
+    }
+}
+
+pub fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+    if (change.has_ended() || seen.object.deleting) && ledger(cx).borrow().has_line() {
+        ledger(cx).borrow_mut().leave(&seen.key(Flow::Down));
+        wake(cx);
+    }
+}
+
+/// Whether the ledger is complete. It then stays so, since each later write passes through it.
+pub fn is_counted(cx: &Context) -> bool {
+    let (counted, namespaces) = (cx.term_memory::<Counted>(), cx.caches.in_super(Kind::NAMESPACE));
+    let is_known = |copy: &Rc<Object>| {
+        let origin = super_namespace::origin(cx, copy).filter(|_| marks::is_in_use(copy));
+        let is_listed = |name: &str, kind: Kind| cx.caches.copies(kind, name).is_some_and(|cache| cache.is_trusted());
+        origin.is_none_or(|origin| COUNTED.into_iter().all(|kind| is_listed(&origin.name, kind)))
+    };
+    if !counted.0.get() && namespaces.is_trusted() && namespaces.all().iter().all(is_known) {
+        counted.0.set(true);
+        restore_line(cx);
+    }
+    counted.0.get()
+}
+
+/// The pods that an earlier term has kept waiting say so themselves.
+fn restore_line(cx: &Context) {
+    for pod in cx.caches.originals(Kind::POD).all().iter().filter(|pod| !pod.deleting) {
+        let value = pod.value().unwrap_or_default();
+        let waits = items(&value["status"]["conditions"]).iter().any(|it| text(&it["message"]).contains(REFUSAL));
+        if waits && cx.caches.peek_copy(Kind::POD, &pod.namespace, &pod.name).is_none() {
+            let key = Key::down(Kind::POD, pod.namespace.clone(), pod.name.clone());
+            ledger(cx).borrow_mut().wait(&key, age(pod), cost(&cx.settings.offers.quota, Kind::POD, &value));
+        }
+    }
+}
+
+fn age(original: &Object) -> Age {
+    (text(&original.metadata::<Value>()["creationTimestamp"]).into(), original.version)
+}
+
+async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Result<(), Error> {
+    let (limits, mut rehearsed) = (&cx.settings.offers.quota, None);
+    let refuse = |code: u16, message: String| Err(Error::on_behalf_of(Side::Super, code, message));
+    match write {
+        // A LimitRange, a RuntimeClass or a webhook may add to it.
+        Write::Create(pod) if key.kind == Kind::POD && cost::limits_containers(limits) => {
+            let namespace = text(&pod["metadata"]["namespace"]);
+            let pod = cx.super_.rehearse_create(Kind::POD, namespace, pod).await?.value().unwrap_or_default();
+            let unstated = cost::unstated(limits, rehearsed.insert(pod)).join(", ");
+            if !unstated.is_empty() {
+                return refuse(403, format!("failed quota: --tenant-quota: each container must specify {unstated}"));
+            }
+        }
+        Write::Create(_) | Write::Replace(_) | Write::ReplacePart("resize", _) => {}
+        Write::ReplacePart(..) | Write::Patch(_) => return Ok(()),
+    }
+    let cost = cost(limits, key.kind, rehearsed.as_ref().unwrap_or(write.body()));
+    let start = Instant::now();
+    while !cost.is_empty() && !is_counted(cx) {
+        if start.elapsed() > COUNT_PATIENCE {
+            return refuse(403, "status unknown for quota: --tenant-quota: a super namespace is not listed yet".into());
+        }
+        sleep(COUNT_PATIENCE / 100).await;
+    }
+    let Some(original) = cx.caches.originals(key.kind).peek(&key.namespace, &key.name) else {
+        return refuse(409, "the original has gone".into());
+    };
+    let outcome = match intent {
+        Intent::Store => ledger(cx).borrow_mut().request(limits, key, age(&original), cost.clone(), Instant::now()),
+        Intent::Rehearse => ledger(cx).borrow_mut().inquire(limits, key, age(&original), &cost),
+    };
+    let Err(lacking) = outcome else {
+        check_later(cx);
+        return Ok(());
+    };
+    // Without the use, which would make a new Event of every try.
+    let listed = |amounts: &Amounts| {
+        let entries = amounts.iter().filter(|(name, _)| lacking.contains(name));
+        Vec::from_iter(entries.map(|(name, amount)| format!("{name}={}", format_for_people(*amount)))).join(",")
+    };
+    let (asked, most) = (listed(&cost), listed(limits));
+    refuse(
+        403,
+        format!("{REFUSAL}, requested: {asked}, limited: {most} for all namespaces. It goes when there is room"),
+    )
+}

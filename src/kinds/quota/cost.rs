@@ -1,0 +1,151 @@
+//! What a copy counts for, under the names that a ResourceQuota has.
+
+use crate::api::Kind;
+use crate::translate::json::{items, text};
+use crate::translate::quantity::{self, Amounts};
+use crate::translate::resources;
+use crate::translate::status::is_finished;
+use serde_json::Value;
+
+pub const COUNTED: [Kind; 3] = [Kind::POD, Kind::CLAIM, Kind::SERVICE];
+const ONE: i128 = 1000;
+const CLAIMS: &str = "persistentvolumeclaims";
+const STORAGE: &str = "requests.storage";
+const OF_CLASS: &str = ".storageclass.storage.k8s.io/";
+const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+
+/// The one name of a resource that a ResourceQuota knows under this one, if the syncer can count it.
+pub fn resource_name(name: &str) -> Option<String> {
+    let is_compute = |name: &str| COMPUTE.contains(&name) || name.starts_with("hugepages-");
+    let is_known = match (name.split_once(OF_CLASS), name.split_once('.')) {
+        (Some((class, rest)), _) => !class.is_empty() && [CLAIMS, STORAGE].contains(&rest),
+        _ if is_compute(name) => return Some(format!("requests.{name}")),
+        (_, Some(("requests", rest))) => is_compute(rest) || rest == "storage" || rest.contains('/'),
+        (_, Some(("limits", rest))) => COMPUTE.contains(&rest),
+        _ if matches!(name, "count/services" | "count/persistentvolumeclaims") => return Some(name[6..].into()),
+        _ => matches!(
+            name,
+            "pods" | "count/pods" | CLAIMS | "services" | "services.loadbalancers" | "services.nodeports"
+        ),
+    };
+    is_known.then(|| name.into())
+}
+
+/// What a copy takes of the resources that have `limits`.
+pub fn cost(limits: &Amounts, kind: Kind, copy: &Value) -> Amounts {
+    let mut cost = match () {
+        () if kind == Kind::POD => of_pod(copy),
+        () if kind == Kind::CLAIM => of_claim(copy),
+        () => of_service(&copy["spec"]),
+    };
+    cost.retain(|name, amount| *amount > 0 && limits.contains_key(name));
+    cost
+}
+
+fn of_pod(pod: &Value) -> Amounts {
+    let mut cost = Amounts::from([("count/pods".into(), ONE)]);
+    if !is_finished(pod) {
+        cost.insert("pods".into(), ONE);
+        for bound in ["requests", "limits"] {
+            cost.extend(resources::total(pod, bound).into_iter().map(|(name, it)| (format!("{bound}.{name}"), it)));
+        }
+    }
+    cost
+}
+
+fn of_claim(claim: &Value) -> Amounts {
+    let sizes = [&claim["spec"]["resources"]["requests"], &claim["status"]["allocatedResources"]];
+    let size =
+        sizes.map(|sizes| quantity::amounts(sizes).remove("storage").unwrap_or(0)).into_iter().fold(0, i128::max);
+    let prefixes = [String::new(), format!("{}{OF_CLASS}", text(&claim["spec"]["storageClassName"]))];
+    prefixes
+        .iter()
+        .flat_map(|prefix| [(format!("{prefix}{CLAIMS}"), ONE), (format!("{prefix}{STORAGE}"), size)])
+        .collect()
+}
+
+fn of_service(spec: &Value) -> Amounts {
+    let is_balancer = spec["type"] == "LoadBalancer";
+    let has_node_port = |port: &&Value| {
+        spec["type"] == "NodePort"
+            || is_balancer && (spec["allocateLoadBalancerNodePorts"] != false || port["nodePort"].is_u64())
+    };
+    let node_ports = items(&spec["ports"]).iter().filter(has_node_port).count() as i128;
+    let counts = [("services", 1), ("services.loadbalancers", is_balancer.into()), ("services.nodeports", node_ports)];
+    counts.into_iter().map(|(name, count)| (name.into(), count * ONE)).collect()
+}
+
+/// Whether what the super cluster's admission adds to a pod could count.
+pub(super) fn limits_containers(limits: &Amounts) -> bool {
+    limits.keys().any(|name| name != STORAGE && (name.starts_with("requests.") || name.starts_with("limits.")))
+}
+
+/// The limited CPU and memory that some container leaves open. It could take any amount, and count for none.
+pub(super) fn unstated<'a>(limits: &'a Amounts, pod: &Value) -> Vec<&'a str> {
+    let is_unstated = |name: &&str| {
+        let Some((bound, resource @ ("cpu" | "memory"))) = name.split_once('.') else { return false };
+        let lacks = |holder: &Value| holder["resources"][bound][resource].is_null();
+        let mut containers = ["initContainers", "containers"].into_iter().flat_map(|list| items(&pod["spec"][list]));
+        lacks(&pod["spec"]) && containers.any(lacks)
+    };
+    limits.keys().map(String::as_str).filter(is_unstated).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_resource_has_one_name_or_is_unknown() {
+        for (given, name) in [
+            ("cpu", Some("requests.cpu")),
+            ("hugepages-2Mi", Some("requests.hugepages-2Mi")),
+            ("requests.nvidia.com/gpu", Some("requests.nvidia.com/gpu")),
+            ("count/services", Some("services")),
+            (
+                "ssd.storageclass.storage.k8s.io/requests.storage",
+                Some("ssd.storageclass.storage.k8s.io/requests.storage"),
+            ),
+            ("limits.nvidia.com/gpu", None),
+            ("nvidia.com/gpu", None),
+            ("requests.cpus", None),
+            ("secrets", None),
+        ] {
+            assert_eq!(resource_name(given).as_deref(), name);
+        }
+    }
+
+    #[test]
+    fn each_kind_counts_as_in_a_resource_quota() {
+        let asks = |cpu: &str| json!({"name": "a", "resources": {"requests": {"cpu": cpu, "x.io/gpu": "1"}}});
+        let pod = |status: Value| json!({"spec": {"containers": [asks("100m")]}, "status": status});
+        let ports = json!([{"nodePort": 30000}, {}]);
+        let class = "ssd.storageclass.storage.k8s.io/requests.storage";
+        for (kind, copy, expected) in [
+            (Kind::POD, pod(json!({})), json!({"pods": "1", "requests.cpu": "100m", "requests.x.io/gpu": "1"})),
+            (Kind::POD, pod(json!({"containerStatuses": [asks("1")]})), json!({"requests.cpu": "1"})),
+            (Kind::POD, pod(json!({"phase": "Failed"})), json!({"pods": "0", "count/pods": "1", "requests.cpu": "0"})),
+            (
+                Kind::CLAIM,
+                json!({"spec": {"storageClassName": "ssd", "resources": {"requests": {"storage": "1Gi"}}}}),
+                json!({CLAIMS: "1", STORAGE: "1Gi", class: "1Gi"}),
+            ),
+            (
+                Kind::SERVICE,
+                json!({"spec": {"type": "NodePort", "ports": ports}}),
+                json!({"services": "1", "services.nodeports": "2", "services.loadbalancers": "0"}),
+            ),
+            (
+                Kind::SERVICE,
+                json!({"spec": {"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": ports}}),
+                json!({"services.nodeports": "1", "services.loadbalancers": "1"}),
+            ),
+        ] {
+            let mut expected = quantity::amounts(&expected);
+            let cost = cost(&expected, kind, &copy);
+            expected.retain(|_, amount| *amount > 0);
+            assert_eq!(cost, expected, "{copy}");
+        }
+    }
+}

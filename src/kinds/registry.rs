@@ -1,0 +1,117 @@
+//! The list of all kinds.
+
+use super::service::{endpoints, reservation};
+use super::{
+    budget, claim, class, content, custom, definition, event, gateway, ingress, mirrored, namespace, network_policy,
+    node, pod, quota, resource_metrics, service, snapshot,
+};
+use crate::api::{Kind, Offered};
+use crate::engine::Flow;
+use crate::sync::{Declaration, Offers, Registry, share};
+
+/// `syncer status` shows the kinds in this order, and `syncer cleanup` deletes their copies in it.
+fn built_in(offers: &Offers) -> Vec<Declaration> {
+    vec![
+        namespace::declare(),
+        pod::declare(),
+        pod::declare_tokens(),
+        content::declare(Kind::SECRET, offers),
+        content::declare(Kind::CONFIG_MAP, offers),
+        service::declare(),
+        endpoints::declare(),
+        endpoints::declare_slices(),
+        claim::declare(),
+        claim::declare_stand_ins(),
+        budget::declare(),
+        node::declare(),
+        node::declare_eviction_guard(),
+        class::declare_storage(),
+        event::declare(),
+        resource_metrics::declare(),
+        reservation::declare(),
+        quota::declare(&offers.quota),
+        share::declare(&offers.shares),
+        definition::declare(offers.named_kinds()),
+    ]
+}
+
+type Declare = fn(&Offered) -> Vec<Declaration>;
+
+/// The kinds that have rules of their own, and are copied only if `--sync` names them.
+const ON_REQUEST: [(Kind, Declare); 3] =
+    [(Kind::INGRESS, ingress::declare), (Kind::SNAPSHOT, snapshot::declare), (Kind::GROUP_SNAPSHOT, snapshot::declare)];
+
+/// The built-in kinds, and those that flags have named.
+pub fn registry(offers: &Offers) -> Registry {
+    let mut kinds = built_in(offers);
+    kinds.extend(network_policy::declare(offers));
+    kinds.extend(gateway::declare(offers));
+    for offered in &offers.synced {
+        match ON_REQUEST.iter().find(|(kind, _)| *kind == offered.kind) {
+            _ if has(&kinds, Flow::Down, offered.kind) => {}
+            Some((_, declare)) => kinds.extend(declare(offered)),
+            None => kinds.push(custom::declare(offered)),
+        }
+    }
+    for offered in &offers.mirrored {
+        if !has(&kinds, Flow::Up, offered.kind) {
+            kinds.push(mirrored::declare(offered));
+        }
+    }
+    let unnamed = ON_REQUEST.into_iter().filter(|(kind, _)| !offers.syncs(*kind));
+    let dormant = unnamed.flat_map(|(kind, declare)| declare(&Offered { kind, namespaced: true, has_status: true }));
+    Registry::new(kinds, dormant.collect())
+}
+
+fn has(declarations: &[Declaration], flow: Flow, kind: Kind) -> bool {
+    declarations.iter().any(|declaration| (declaration.flow, declaration.kind) == (flow, kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    fn with_and_without_sync() -> [Registry; 2] {
+        let in_group = |plural| Kind::discovered(gateway::GROUP, "v1", plural, "K");
+        let others = [Kind::NETWORK_POLICY, in_group("httproutes"), in_group("referencegrants")];
+        let offered = |kind| Offered { kind, namespaced: true, has_status: true };
+        let offers = Offers {
+            synced: ON_REQUEST.map(|(kind, _)| kind).into_iter().chain(others).map(offered).collect(),
+            mirrored: [Kind::STORAGE_CLASS, Kind::INGRESS_CLASS, Kind::RUNTIME_CLASS].map(offered).into(),
+            coming_up: vec![Kind::SECRET],
+            gateway_kind: Some(in_group("gateways")),
+            quota: [("pods".into(), 1)].into(),
+            ..Offers::default()
+        };
+        [registry(&offers), registry(&Offers::default())]
+    }
+
+    #[test]
+    fn the_guide_to_adding_a_kind_quotes_the_real_code() {
+        let sources = [include_str!("budget.rs"), include_str!("registry.rs")].concat();
+        let quotes = Vec::from_iter(include_str!("../../CONTRIBUTING.md").split("```rust\n").skip(1));
+        assert!(!quotes.is_empty());
+        for (quote, _) in quotes.iter().map(|rest| rest.split_once("```").unwrap()) {
+            assert!(sources.contains(quote), "{quote}");
+        }
+    }
+
+    #[test]
+    fn each_key_has_one_reconciler() {
+        for registry in with_and_without_sync() {
+            let keys: HashSet<_> = registry.declarations().iter().map(|it| (it.flow, it.kind)).collect();
+            assert_eq!(keys.len(), registry.declarations().len());
+        }
+    }
+
+    #[test]
+    fn each_hook_has_one_cache_to_hear_from() {
+        for registry in with_and_without_sync() {
+            let watched = registry.watched();
+            for hooked in registry.hooked() {
+                assert_eq!(watched.iter().filter(|it| **it == hooked).count(), 1, "{hooked:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What the super cluster's controllers leave behind when a Service's copy loses its selector.
+//!
+//! They never touch those Endpoints and slices again, and the tenant cannot. The addresses in them would go on
+//! getting traffic after they had passed to a neighbour's pods. They are known by the label that they inherit
+//! from the copy.
+
+use super::directory;
+use super::slice_labels::Labels;
+use super::translate::selects_pods;
+use crate::api::{Kind, Object};
+use crate::engine::{Change, Key, Priority};
+use crate::sync::{Context, Job, Result, Seen};
+use crate::translate::marks::Marks;
+use serde_json::Value;
+use std::sync::Arc;
+
+/// Whether a controller made this for a copy's selector. Slices that mirror copied Endpoints inherit their kind.
+pub fn is_derived(cx: &Context, object: &Object) -> bool {
+    let marks = Marks::of(object);
+    marks.belong_to(&cx.rules.tenant) && marks.annotations.kind.is_empty()
+}
+
+/// A controller's last write can come after the selector has gone.
+pub fn slice_changed(cx: &Context, Seen { namespace, .. }: &Seen<'_>, change: &Change<'_>) {
+    let Some(slice) = change.new.filter(|slice| is_derived(cx, slice)) else { return };
+    let name = Labels::of(slice).service;
+    let copy = cx.caches.peek_copy(Kind::SERVICE, namespace, &name);
+    if copy.and_then(|copy| copy.value().ok()).is_some_and(|copy| !selects_pods(&copy)) {
+        cx.queue.add(Key::down(Kind::SERVICE, Arc::clone(namespace), name), Priority::Fresh);
+    }
+}
+
+/// Whether a controller's Endpoints of this key's name are known to be there.
+fn has_endpoints(job: &Job) -> bool {
+    job.cx
+        .caches
+        .peek_copy(Kind::ENDPOINTS, &job.key.namespace, &job.key.name)
+        .is_some_and(|found| is_derived(&job.cx, &found))
+}
+
+/// Deletes the leftovers of this Service's `copy`.
+pub async fn remove(job: &Job, copy: &Value) -> Result {
+    if selects_pods(copy) {
+        return Ok(());
+    }
+    let mut slices = directory::slices(&job.cx, &job.key.namespace, &job.key.name);
+    slices.retain(|slice| is_derived(&job.cx, slice) && Labels::of(slice).is_managed());
+    if slices.is_empty() && !has_endpoints(job) {
+        return Ok(());
+    }
+    // The slices go last, as they are what brings a failed run back here. Mirrored ones go with their Endpoints.
+    let endpoints = job.cx.super_.get(Kind::ENDPOINTS, &job.super_namespace(), &job.key.name).await?;
+    if let Some(endpoints) = endpoints.filter(|endpoints| is_derived(&job.cx, endpoints)) {
+        job.cx.super_.delete(Kind::ENDPOINTS, &endpoints, None).await?;
+    }
+    for slice in slices.iter().filter(|slice| Labels::of(slice).is_selected()) {
+        job.cx.super_.delete(Kind::ENDPOINT_SLICE, slice, None).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! Services, their Endpoints and slices, and what the DNS server answers from.
+
+mod api_server;
+mod declare;
+mod directory;
+pub mod endpoints;
+mod leftovers;
+mod reconcile;
+pub mod records;
+mod released;
+pub mod reservation;
+mod shared;
+mod slice_labels;
+mod translate;
+mod uncopied;
+
+pub use api_server::{api_ip, api_key, is_api};
+pub use declare::declare;
+pub use directory::unlisted_copies;
+pub use translate::cluster_ip;
+pub use uncopied::without_copies;

@@ -1,0 +1,148 @@
+//! Services. The tenant's is never deleted or recreated; where its addresses cannot be had, it is told the others.
+
+use super::api_server::is_api;
+use super::translate::{self, Request};
+use super::{leftovers, released, reservation, shared};
+use crate::api::Kind;
+use crate::sync::down::{self, Pair};
+use crate::sync::slot::{self, Slot, Unlisted};
+use crate::sync::write::{self, Part};
+use crate::sync::{Error, Job, Result, Verdict, both, order, proof, report};
+use crate::translate::Desired;
+use crate::translate::event::Reason;
+use crate::translate::json::{at, put};
+use crate::translate::marks::CLUSTER_IP;
+use serde_json::Value;
+use tokio::time::Instant;
+
+const MOST_CONFLICTS: usize = 5;
+
+pub async fn reconcile(job: &Job) -> Result {
+    let started = Instant::now();
+    let result = both(shared::bring(job).await, sync(job).await).map(|()| Verdict::Copied);
+    if order::is_owed(job) && !is_api(&job.key) {
+        order::give(job, started, &result, Some(false));
+    }
+    result.map(drop)
+}
+
+async fn sync(job: &Job) -> Result {
+    reservation::settle(job).await?;
+    let pair = if is_api(&job.key) { api_pair(job).await? } else { down::pair(job, true).await? };
+    let Some(mut pair) = pair else { return Ok(()) };
+    let live = pair.copy_value()?;
+    let desired = translate::desired_over(&job.cx.rules, &pair.value, live.as_ref());
+    if live.as_ref().is_some_and(|live| translate::needs_new_copy(&pair.value, &desired.copy, live)) {
+        return down::withdraw(job, &pair).await;
+    }
+    report::removed(job, &pair.original, &desired).await;
+    let (request, sent) = send(job, &pair, &desired).await;
+    let sent =
+        down::send_rest(job, &pair, &desired.copy, translate::SEAMS, |body| request.apply(&body, &pair.value), sent)
+            .await;
+    // After a refusal, the copy may still have taken a part of the update.
+    let partial =
+        job.cx.caches.peek_copy(Kind::SERVICE, &job.key.namespace, &job.key.name).filter(|_| pair.copy.is_some());
+    let partial = partial.filter(|_| sent.as_ref().is_err_and(Error::is_refusal)).and_then(|copy| copy.value().ok());
+    let recorded = match &sent {
+        // Pods that have another way to the API server do not hold this address.
+        Ok(_) if is_api(&job.key) && job.cx.rules.api_address.is_some() => Ok(()),
+        Ok(copy) => record_addresses(job, &mut pair, copy).await,
+        Err(_) => Ok(()),
+    };
+    let tidied = match sent.as_ref().ok().or(partial.as_ref()) {
+        Some(copy) => leftovers::remove(job, copy).await,
+        None => Ok(()),
+    };
+    let copy = sent.as_ref().ok().or(live.as_ref()).unwrap_or(&Value::Null);
+    let brought = match translate::is_served_by_tenant(&job.cx.rules.policy, &pair.value, copy) {
+        true => sent.map(drop),
+        false => down::bring_status(job, &pair, sent, Part::Status).await,
+    };
+    both(brought, both(recorded, tidied))
+}
+
+/// Running pods hold this copy's address, so it outlives its original, which the API server will put back.
+async fn api_pair(job: &Job) -> Result<Option<Pair>> {
+    let Some(original) = job.original().await? else { return Ok(None) };
+    let copy = match slot::find(job, &job.key, true, Unlisted::Wait).await? {
+        Slot::Ours(copy) => Some(copy),
+        Slot::Empty => None,
+        Slot::Foreign(_) => return down::pair(job, true).await,
+    };
+    if let Some(copy) = copy.as_ref().filter(|copy| copy.of != *original.uid) {
+        proof::gone(job, Kind::SERVICE, &job.key.name, &copy.of).await?;
+    }
+    Ok(Some(Pair { value: original.value()?, original, copy }))
+}
+
+/// Asks for the tenant's addresses, and gives up each that the super cluster refuses. Also returns what it
+/// asked for last.
+async fn send(job: &Job, pair: &Pair, desired: &Desired) -> (Request, Result<Value>) {
+    let must_keep_ip = is_api(&job.key) && !pair.value["metadata"]["annotations"][CLUSTER_IP].is_null();
+    let mut request = if must_keep_ip { Request::pinned(&pair.value) } else { Request::default() };
+    loop {
+        let result = down::send_quietly(job, pair, &desired.copy, |body| request.apply(&body, &pair.value)).await;
+        let answer = result.as_ref().err().and_then(|error| error.api()?.answer());
+        if answer.is_some_and(|answer| answer.message.contains("already allocated"))
+            && (released::has_any_of(&job.cx, &pair.value) || reservation::is_in_the_way(job, &pair.value).await)
+        {
+            return (request, Err(Error::Behind("the super cluster's allocator")));
+        }
+        match answer.and_then(|answer| request.after(&answer.message, &pair.value)) {
+            Some(less) if !must_keep_ip || less.first_ip(&pair.value) == translate::working_ip(&pair.value) => {
+                request = less
+            }
+            _ => return (request, result),
+        }
+    }
+}
+
+async fn record_addresses(job: &Job, pair: &mut Pair, copy: &Value) -> Result {
+    let mut differences = translate::differences(&pair.value, copy);
+    if is_api(&job.key) {
+        // Even if it is the tenant's own: the record is what pins it.
+        differences[0].1 = translate::cluster_ip(copy).map(str::to_owned);
+    }
+    let plan = |original: &Value| {
+        let mut next = original.clone();
+        for (annotation, value) in differences
+            .iter()
+            .filter(|(key, value)| original["metadata"]["annotations"][key] != Value::from(value.clone()))
+        {
+            put(at(&mut next, "metadata/annotations"), annotation, value.clone().into());
+        }
+        next
+    };
+    // That the API server's own Service has another address is the rule, and no pod sees it.
+    if plan(&pair.value) != pair.value && !is_api(&job.key) {
+        let [(_, ip), (_, second_ip), (_, ports)] = &differences;
+        let ip = ip.as_ref().map(|ip| {
+            format!("The super cluster refused the ClusterIP: this Service works at {ip}, as DNS and variables say")
+        });
+        let second_ip = second_ip
+            .as_ref()
+            .map(|ip| format!("This Service's second ClusterIP is {ip} in the super cluster, as DNS says"));
+        let ports =
+            ports.as_ref().map(|ports| format!("The super cluster refused a node port: own=working ports are {ports}"));
+        for message in [ip, second_ip, ports].into_iter().flatten() {
+            report::event(job, &pair.original, Reason::AddressChanged, &message).await;
+        }
+    }
+    // The next run must know these addresses, or an edit that came in between would move them.
+    let originals = job.originals(Kind::SERVICE);
+    let mut live = pair.value.clone();
+    for _ in 0..MOST_CONFLICTS {
+        match write::converge(job, originals, Part::Body, &live, plan).await {
+            Err(Error::Api(error)) if error.is_conflict() => {
+                let newer = job.live_original().await?.filter(|newer| newer.uid == pair.original.uid);
+                live = newer.ok_or(error)?.value()?;
+            }
+            stored => {
+                pair.value = stored?.unwrap_or(live);
+                return Ok(());
+            }
+        }
+    }
+    Err(Error::Behind("the tenant's cache"))
+}

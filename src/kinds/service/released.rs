@@ -1,0 +1,35 @@
+//! The ClusterIPs and node ports that this tenant's Services have just let go.
+
+use super::translate::working_addresses;
+use crate::api::Object;
+use crate::engine::Change;
+use crate::sync::{Context, Seen};
+use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// How long an address may take to become free: its copy has to go, and the API server announces that first.
+const RELEASE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+struct Released(RefCell<HashMap<String, Instant>>);
+
+/// Takes in a change to an original or a copy.
+pub fn changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
+    let Some(old) = change.old else { return };
+    let addresses = |service: &Rc<Object>| working_addresses(&service.value().unwrap_or_default());
+    let kept = change.new.filter(|new| new.uid == old.uid).map(addresses).unwrap_or_default();
+    let released = cx.memory::<Released>();
+    let mut released = released.0.borrow_mut();
+    released.retain(|_, at| at.elapsed() < RELEASE_TIME);
+    released.extend(addresses(old).difference(&kept).map(|address| (address.clone(), Instant::now())));
+}
+
+pub fn has_any_of(cx: &Context, original: &Value) -> bool {
+    let released = cx.memory::<Released>();
+    let is_fresh = |address| released.0.borrow().get(address).is_some_and(|at| at.elapsed() < RELEASE_TIME);
+    working_addresses(original).iter().any(is_fresh)
+}

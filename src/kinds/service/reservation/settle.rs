@@ -1,0 +1,127 @@
+//! What becomes of a reservation. It has no selector and holds no data, so a wrong deletion costs only the addresses.
+
+use super::{record, wish};
+use crate::api::{self, Kind, Object};
+use crate::engine::{Key, Priority};
+use crate::kinds::service::translate::{cluster_ip, working_addresses};
+use crate::sync::slot::{self, Unlisted};
+use crate::sync::write::{self, Part};
+use crate::sync::{Context, Feature, Job, Result, Seen};
+use crate::translate::json::{at, take};
+use crate::translate::marks;
+use serde_json::Value;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// Nothing tells of a refusal, so a reservation waits this long for the rest of the tenant's admission.
+const LIFETIME: Duration = Duration::from_secs(15);
+
+#[derive(Debug, PartialEq)]
+enum Fate {
+    BecomesCopy,
+    MakesWay,
+    Waits,
+}
+
+/// `original` is null if the tenant has no such Service.
+fn fate(original: &Value, reservation: &Value) -> Fate {
+    let has_its_name = original["metadata"]["name"] == reservation["metadata"]["name"];
+    match () {
+        () if has_its_name && cluster_ip(original) == cluster_ip(reservation) => Fate::BecomesCopy,
+        () if has_its_name || shares_an_address(original, reservation) => Fate::MakesWay,
+        () => Fate::Waits,
+    }
+}
+
+fn shares_an_address(original: &Value, reservation: &Value) -> bool {
+    !working_addresses(original).is_disjoint(&working_addresses(reservation))
+}
+
+pub fn wake_holder(cx: &Context, seen: &Seen<'_>) {
+    if let Some(holder) = record::holder(cx, seen.object).filter(|holder| *holder != *seen.object.name) {
+        cx.queue.add(Key::down(Kind::SERVICE, seen.namespace.clone(), holder), seen.priority);
+    }
+}
+
+/// Whether the cache has something under this Service's name, other than its reservation.
+pub fn has_copy(cx: &Context, key: &Key) -> bool {
+    let is_reservation = |it: &Object| cx.settings.has(Feature::ReserveAddresses) && record::holder(cx, it).is_some();
+    cx.caches.peek_copy(Kind::SERVICE, &key.namespace, &key.name).is_some_and(|object| !is_reservation(&object))
+}
+
+/// Comes before all else in a Service's run, and also with the flag off, for what an earlier run has left.
+pub async fn settle(job: &Job) -> Result {
+    let original = job.original().await?;
+    let Some(cache) = slot::cache(job, Kind::SERVICE, original.is_some(), Unlisted::Wait)? else { return Ok(()) };
+    for name in [&*job.key.name, &record::spare_name(&job.key.name)] {
+        let found = cache.current(&cache.scope.namespace, name).await?;
+        let Some(held) = found.filter(|it| record::holder(&job.cx, it).as_deref() == Some(&job.key.name)) else {
+            continue;
+        };
+        let original = original.as_ref().map(|original| original.value()).transpose()?.unwrap_or_default();
+        let (mut reservation, end) = (held.value()?, held.seen + LIFETIME);
+        match fate(&original, &reservation) {
+            Fate::BecomesCopy => {
+                take(at(&mut reservation, "metadata/annotations"), record::HOLDER);
+                marks::mark(&mut reservation, &job.cx.rules.tenant, Kind::SERVICE, &original);
+                wish::drop_health_check(&mut reservation);
+                let made = write::replace(&cache, Part::Body, &reservation).await;
+                // It must not hold what its copy may not.
+                if made.as_ref().is_err_and(|error| error.api().is_some_and(api::Error::is_over_quota)) {
+                    cache.doubt(&held.namespace, name);
+                    job.cx.super_.delete_unchanged(Kind::SERVICE, &held).await?;
+                } else {
+                    made?;
+                }
+            }
+            // The going of that copy wakes this key.
+            Fate::MakesWay if name != &*job.key.name && has_earlier_copy(job, &original) => {}
+            Fate::Waits if Instant::now() < end => job.cx.queue.add_at(job.key.clone(), end, Priority::Background),
+            Fate::MakesWay | Fate::Waits => {
+                cache.doubt(&held.namespace, name);
+                job.cx.super_.delete_unchanged(Kind::SERVICE, &held).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether the copy of an earlier Service still has the name, so that none can take the addresses yet.
+fn has_earlier_copy(job: &Job, original: &Value) -> bool {
+    let occupant = job.cx.caches.peek_copy(Kind::SERVICE, &job.key.namespace, &job.key.name);
+    let origin = occupant.and_then(|copy| marks::origin(&job.cx.rules.tenant, Kind::SERVICE, &copy));
+    origin.is_some_and(|origin| original["metadata"]["uid"] != origin.uid)
+}
+
+/// Whether the addresses may be taken by a reservation that another replica has made, and the cache has yet to show.
+pub async fn is_in_the_way(job: &Job, original: &Value) -> bool {
+    if !job.cx.settings.has(Feature::ReserveAddresses) {
+        return false;
+    }
+    let live = job.cx.super_.get(Kind::SERVICE, &job.super_namespace(), &record::spare_name(&job.key.name)).await;
+    let is_for_it = |it: Object| {
+        record::holder(&job.cx, &it).is_some() && it.value().is_ok_and(|it| shares_an_address(original, &it))
+    };
+    live.map_or(true, |live| live.is_some_and(is_for_it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_reservation_is_given_only_to_the_service_that_has_its_address() {
+        let service = |name: &str, ip: &str, port: u16| json!({"metadata": {"name": name}, "spec": {"clusterIP": ip, "ports": [{"nodePort": port}]}});
+        let web = service("web", "10.0.0.1", 30001);
+        for (original, reservation, expected) in [
+            (&web, service("web", "10.0.0.1", 30001), Fate::BecomesCopy),
+            (&web, service("web", "10.0.0.2", 30002), Fate::MakesWay),
+            (&web, service("spare", "10.0.0.2", 30001), Fate::MakesWay),
+            (&web, service("spare", "10.0.0.2", 30002), Fate::Waits),
+            (&Value::Null, service("web", "10.0.0.1", 30001), Fate::Waits),
+        ] {
+            assert_eq!(fate(original, &reservation), expected, "{reservation}");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Whose an EndpointSlice is.
+
+use crate::api::Object;
+use serde::Deserialize;
+
+/// Selects the slices that may go down. The super cluster's controllers make the others anew.
+pub const UNMANAGED_SLICES: &str = "endpointslice.kubernetes.io/managed-by notin \
+    (endpointslice-controller.k8s.io,endpointslicemirroring-controller.k8s.io)";
+
+/// The labels that tie a slice to its Service and its author.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Labels {
+    #[serde(rename = "kubernetes.io/service-name")]
+    pub service: String,
+    #[serde(rename = "endpointslice.kubernetes.io/managed-by")]
+    manager: String,
+}
+
+impl Labels {
+    pub fn of(slice: &Object) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Metadata {
+            labels: Labels,
+        }
+        slice.metadata::<Metadata>().labels
+    }
+
+    /// Whether Kubernetes made the slice from its Service's selector.
+    pub fn is_selected(&self) -> bool {
+        self.manager == "endpointslice-controller.k8s.io"
+    }
+
+    /// Whether [`UNMANAGED_SLICES`] leaves the slice out.
+    pub fn is_managed(&self) -> bool {
+        self.is_selected() || self.manager == "endpointslicemirroring-controller.k8s.io"
+    }
+}

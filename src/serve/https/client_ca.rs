@@ -1,0 +1,152 @@
+//! Tells whom a client certificate stands for, by the authority that the tenant's API server publishes.
+
+use std::{sync::Arc, time::Duration};
+
+use http::HeaderMap;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, UnixTime, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+};
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+use tracing::{debug, warn};
+use yasna::{ASN1Result, BERReader};
+
+use super::{client::Client, denial::Denial, front_proxy::FrontProxy, user::User};
+use crate::api::key_pair;
+use crate::translate::json::text;
+
+const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+/// The authority is read when a certificate comes, so an idle server costs nothing, and a flood little.
+const MAX_AGE: Duration = Duration::from_secs(5);
+const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
+const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
+
+type Verifier = Arc<dyn ClientCertVerifier>;
+type Reading = Result<Arc<Authorities>, Denial>;
+
+/// Each is `None` if the tenant has no such authority.
+struct Authorities {
+    of_clients: Option<Verifier>,
+    of_front_proxy: Option<(Verifier, FrontProxy)>,
+}
+
+#[derive(Default)]
+pub(super) struct ClientCa(Mutex<Option<(Instant, Reading)>>);
+
+impl ClientCa {
+    /// The handshake has shown that the caller holds the key of the chain's first certificate.
+    pub(super) async fn user(&self, tenant: &Client, chain: &[CertificateDer<'_>]) -> Result<Option<User>, Denial> {
+        if chain.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.authorities(tenant).await?.of_clients.as_ref().and_then(|verifier| verified(verifier, chain)))
+    }
+
+    /// The user whose request the tenant's API server passes on, if that is the caller.
+    pub(super) async fn forwarded_user(
+        &self,
+        tenant: &Client,
+        chain: &[CertificateDer<'_>],
+        headers: &HeaderMap,
+    ) -> Result<Option<User>, Denial> {
+        if chain.is_empty() {
+            return Ok(None);
+        }
+        let authorities = self.authorities(tenant).await?;
+        let Some((verifier, proxy)) = &authorities.of_front_proxy else { return Ok(None) };
+        Ok(verified(verifier, chain).and_then(|caller| proxy.user(&caller.username, headers)))
+    }
+
+    async fn authorities(&self, tenant: &Client) -> Reading {
+        let mut cached = self.0.lock().await;
+        if let Some((_, known)) = cached.as_ref().filter(|(read_at, _)| read_at.elapsed() < MAX_AGE) {
+            return known.clone();
+        }
+        let authorities = tenant.get(CONFIG_MAP).await.map(|map| Arc::new(published(&map["data"])));
+        *cached = Some((Instant::now(), authorities.clone()));
+        authorities
+    }
+}
+
+fn published(data: &Value) -> Authorities {
+    let of_clients = trusting(&data["client-ca-file"]);
+    if of_clients.is_none() {
+        warn!("the kubelet API refuses all client certificates: the tenant's API server has no --client-ca-file");
+    }
+    let of_front_proxy = trusting(&data["requestheader-client-ca-file"]).map(|it| (it, FrontProxy::of(data)));
+    Authorities { of_clients, of_front_proxy }
+}
+
+fn trusting(pem: &Value) -> Option<Verifier> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text(pem).as_bytes()).flatten());
+    WebPkiClientVerifier::builder_with_provider(roots.into(), key_pair::provider()).build().ok()
+}
+
+fn verified(verifier: &Verifier, chain: &[CertificateDer<'_>]) -> Option<User> {
+    let (leaf, intermediates) = chain.split_first()?;
+    let verdict = verifier.verify_client_cert(leaf, intermediates, UnixTime::now());
+    verdict.inspect_err(|error| debug!("a client certificate is not of this authority: {error}")).ok()?;
+    subject(leaf)
+}
+
+/// As in Kubernetes: the common name is the user, and the organizations are its groups.
+fn subject(certificate: &[u8]) -> Option<User> {
+    let fields = |der: &[u8]| yasna::parse_ber(der, |reader| reader.collect_sequence_of(|field| field.read_der())).ok();
+    // After the version, serial number, algorithm, issuer and validity. Only version 3 passes verification.
+    let subject = fields(fields(certificate)?.first()?)?.into_iter().nth(5)?;
+    let names = yasna::parse_ber(&subject, |reader| reader.collect_sequence_of(|set| set.collect_set_of(attribute)));
+    let mut user = User::default();
+    for (kind, value) in names.ok()?.into_iter().flatten() {
+        match kind.as_slice() {
+            COMMON_NAME => user.username = String::from_utf8(value).ok()?,
+            ORGANIZATION => user.groups.push(String::from_utf8(value).ok()?),
+            _ => {}
+        }
+    }
+    user.groups.push("system:authenticated".to_owned());
+    (!user.username.is_empty()).then_some(user)
+}
+
+fn attribute(reader: BERReader<'_, '_>) -> ASN1Result<(Vec<u64>, Vec<u8>)> {
+    reader.read_sequence(|pair| {
+        Ok((pair.next().read_oid()?.into_components(), pair.next().read_tagged_der()?.value().to_vec()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+
+    use super::*;
+
+    fn user_of(names: &[(DnType, &str)]) -> Option<(String, Vec<String>)> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        names.iter().for_each(|(kind, value)| params.distinguished_name.push(kind.clone(), *value));
+        let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
+        subject(certificate.der()).map(|user| (user.username, user.groups))
+    }
+
+    #[test]
+    fn the_common_name_is_the_user_and_organizations_are_groups() {
+        let names = [
+            (DnType::OrganizationName, "ops"),
+            // rcgen keeps one value for each variant, so the second organization goes by its number.
+            (DnType::CustomDnType(ORGANIZATION.to_vec()), "dev"),
+            (DnType::OrganizationalUnitName, "system:masters"),
+            (DnType::CommonName, "zoë,O=system:masters"),
+        ];
+        let (name, groups) = user_of(&names).unwrap();
+        assert_eq!(name, "zoë,O=system:masters");
+        assert_eq!(groups, ["ops", "dev", "system:authenticated"]);
+    }
+
+    #[test]
+    fn a_certificate_without_a_common_name_is_nobody() {
+        assert_eq!(user_of(&[(DnType::OrganizationName, "system:masters")]), None);
+        assert!(subject(b"\x30\x00").is_none());
+    }
+}

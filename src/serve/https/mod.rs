@@ -1,0 +1,16 @@
+//! The one TLS server that the tenant calls, and how it knows its callers.
+
+mod auth;
+mod client;
+mod client_ca;
+mod denial;
+mod front_proxy;
+mod listener;
+mod tls;
+mod user;
+
+pub use auth::{Auth, Permission};
+pub use client::Client;
+pub use denial::Denial;
+pub use listener::{Body, Caller, Handler, Server, Tasks, respond};
+pub use tls::{Acceptor, Certificate, Error};

@@ -1,0 +1,123 @@
+//! The finalizer that makes a deletion seen, and what becomes of a copy without one.
+
+use super::decide::{Original, Step};
+use crate::api::{self, Cluster, Kind, Object, Write};
+use crate::engine::Key;
+use crate::sync::catalog::{Catalog, Data};
+use crate::sync::error::{Error, Result};
+use crate::sync::job::Job;
+use crate::sync::slot::{self, OurCopy, Slot, Unlisted};
+use crate::sync::write::{self, Part};
+use crate::sync::{proof, report};
+use crate::translate::event;
+use crate::translate::json::{array, at, items, retain, text};
+use jiff::Timestamp;
+use serde_json::Value;
+
+/// An object that holds data, and its kind.
+pub type DataObject = (Kind, Data, Object);
+
+/// What holds data in a super namespace, also of kinds that are not copied any more.
+pub async fn held_in(
+    super_: &Cluster,
+    catalog: &Catalog,
+    super_namespace: &str,
+) -> std::result::Result<Vec<DataObject>, api::Error> {
+    let mut held = Vec::new();
+    for (kind, data) in catalog.holding_data() {
+        match super_.list(kind, super_namespace, &[]).await {
+            Err(error) if catalog.get(kind).is_none() && catalog.may_lack(kind, &error) => {}
+            objects => held.extend(objects?.into_iter().filter(|it| !it.deleting).map(|object| (kind, data, object))),
+        }
+    }
+    Ok(held)
+}
+
+pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
+    items(&object["metadata"]["finalizers"]).iter().any(|held| held == finalizer)
+}
+
+/// Adds or removes a finalizer.
+pub fn put_finalizer(object: &mut Value, finalizer: &str, held: bool) {
+    retain(at(object, "metadata"), "finalizers", |other| other != finalizer);
+    if held {
+        array(at(object, "metadata/finalizers")).push(finalizer.into());
+    }
+}
+
+/// Writes the kind's finalizer onto the original, or takes it off. Returns the original as it then is.
+pub async fn set_finalizer(job: &Job, data: &Data, original: &Value, held: bool) -> Result<Value> {
+    let mut next = original.clone();
+    if has_finalizer(original, data.finalizer) == held {
+        return Ok(next);
+    }
+    put_finalizer(&mut next, data.finalizer, held);
+    Ok(write::replace(job.originals(job.key.kind), Part::Body, &next).await?.value()?)
+}
+
+/// The slot for [`super::step`]. A release reads the copy itself, and so waits for no list.
+pub async fn slot_for(job: &Job, original: Option<Original<'_>>) -> Result<Slot> {
+    if original.is_some_and(|original| original.is_released()) {
+        return Ok(Slot::Empty);
+    }
+    slot::find(job, &job.key, original.is_some(), Unlisted::Wait).await
+}
+
+/// The live object that this job's names, and what is in its copy's place. A change to either wakes the job.
+pub async fn look_up(job: &Job, named: &Key) -> Result<(Option<Object>, Slot)> {
+    // Before the reads, so that a change during them is not missed.
+    job.wake_on(named);
+    let original = job.cx.tenant.get(named.kind, &named.namespace, &named.name).await?;
+    Ok((original, slot::find(job, named, true, Unlisted::AskServer).await?))
+}
+
+/// A clone, a snapshot or a restore would read kept data just as a pod would.
+pub async fn require_own_source(job: &Job, data: &Data, original: &Object, value: &Value) -> Result {
+    let Some((kind, name)) = (data.source)(value) else { return Ok(()) };
+    let Some(Data { noun: other, .. }) = job.cx.catalog.data(kind) else { return Ok(()) };
+    let (source, Slot::Ours(copy)) = look_up(job, &job.key.sibling(kind, name)).await? else { return Ok(()) };
+    if source.is_some_and(|source| *source.uid == copy.of) {
+        return Ok(());
+    }
+    let message = format!("The {} waits for its source {name}, whose name holds an earlier {other}'s data", data.noun);
+    report::event(job, original, data.kept, &message).await;
+    Err(Error::Waiting)
+}
+
+/// Takes the steps that are the same for all these kinds: those for a slot without this original's own copy.
+pub async fn tidy(job: &Job, data: &Data, step: Step, original: Option<&Object>, slot: &Slot) -> Result {
+    match (step, slot, original) {
+        (Step::Orphan, Slot::Ours(copy), _) if proof::delete_orphan(job, copy).await? => {
+            return report_kept(job, data, copy, original).await;
+        }
+        (Step::Blocked, _, Some(original)) => report::blocked(job, original).await,
+        _ => {}
+    }
+    if !matches!(slot, Slot::Ours(_)) {
+        proof::forget(job);
+    }
+    Ok(())
+}
+
+/// Tells the operator, on the copy, and the tenant, on any new object of the same name.
+async fn report_kept(job: &Job, data: &Data, copy: &OurCopy, successor: Option<&Object>) -> Result {
+    let Data { noun, kept, is_adoptable, .. } = *data;
+    let (to_tenant, to_operator) = if is_adoptable {
+        let adopt = format!("`syncer adopt --claim {}/{}`", job.key.namespace, job.key.name);
+        (format!("hand it over with {adopt}, or delete it"), format!(", or give it to a new one with {adopt}"))
+    } else {
+        ("delete it".into(), " once nobody needs it".into())
+    };
+    if let Some(successor) = successor {
+        let message = format!("The data of an earlier {noun} of this name is kept. The operator can {to_tenant}");
+        report::event(job, successor, kept, &message).await;
+    }
+    let message = format!("The tenant's {noun} is gone and its data is kept. Delete this {noun}{to_operator}");
+    let event = event::report(&job.cx.rules.tenant, job.key.kind, &copy.object, kept, &message, Timestamp::now());
+    let (namespace, name) = (&copy.object.namespace, text(&event["metadata"]["name"]));
+    if job.cx.super_.get(Kind::EVENT, namespace, name).await?.is_none() {
+        tracing::warn!("{message}");
+        job.cx.super_.write(Kind::EVENT, namespace, name, Write::Create(&event)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! `--share`: one object of the platform's, kept current in the tenant. From there it goes down like any original,
+//! and all of that is one key's work, so a pod that names it is ordered behind the source itself.
+
+use super::caches::Place;
+use super::context::Context;
+use super::declaration::Declaration;
+use super::error::Result;
+use super::job::Job;
+use super::offers::Share;
+use super::rights::{READ, Right};
+use super::{one_object, pairing, up};
+use crate::api::{Kind, Object};
+use crate::engine::Flow;
+use crate::translate::json::at;
+use crate::translate::marks::{self, Marks, SHARED_FROM};
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+/// The watches of the sources, and the rights to just these objects.
+pub fn declare(shares: &[Share]) -> Declaration {
+    let declaration = Declaration::new(Flow::Task("Share"), Kind::NAMESPACE, async |_: &Job| Ok(()))
+        .wakes(Place::Tenant, Kind::NAMESPACE, |cx, seen| {
+            let shares = cx.settings.offers.shares.iter().filter(|share| share.target.0 == *seen.object.name);
+            shares.for_each(|share| cx.queue.add(share.key(), seen.priority));
+        })
+        .during_term(async |cx: &Context| {
+            let follow = async |share @ Share { kind, source: (namespace, name), .. }: &Share| {
+                one_object::wake_on(cx, &cx.super_, *kind, namespace, name, &share.key()).await;
+            };
+            join_all(cx.settings.offers.shares.iter().map(follow)).await;
+        });
+    shares.iter().fold(declaration, |declaration, Share { kind, source, target }| {
+        let in_tenant = |verbs| Right::to(Place::Tenant, verbs, kind.resource()).within(&target.0);
+        declaration
+            .needs(Right::to(Place::Super, READ, kind.resource()).within(&source.0).named(&source.1))
+            .needs(in_tenant("create"))
+            .needs(in_tenant("update delete").named(&target.1))
+    })
+}
+
+/// The source that an object in the tenant names, if it is not the tenant's own.
+pub fn source_of(object: &Object) -> Option<String> {
+    Some(Marks::of(object).annotations.shared_from).filter(|source| !source.is_empty())
+}
+
+/// If this key is a share's, has `write` make the tenant's object, if there is one, from the source and a blank.
+pub async fn bring(job: &Job, write: impl AsyncFnOnce(Option<&Object>, &Value, Value) -> Result) -> Result {
+    let (cx, key) = (&*job.cx, &job.key);
+    let share = cx.settings.offers.share(key.kind, &key.namespace, &key.name).filter(|_| up::has_namespace(job));
+    let Some(Share { source: (namespace, name), .. }) = share else { return Ok(()) };
+    let (source, shared_from) = (cx.super_.get(key.kind, namespace, name).await?, format!("{namespace}/{name}"));
+    match (source, job.live_original().await?) {
+        (_, Some(live)) if live.deleting => {}
+        (_, Some(own)) if source_of(&own).is_none() => up::report_name_taken(job, &own).await,
+        (Some(source), live) => {
+            let mut blank = marks::blank(&cx.rules.tenant, key.kind, &key.namespace, &key.name);
+            *at(&mut blank, "metadata/annotations") = json!({SHARED_FROM: shared_from});
+            write(live.as_ref(), &source.value()?, blank).await?;
+        }
+        // A misspelt flag names a source that never was, and must not take away what the right one has brought.
+        (None, Some(live)) if source_of(&live) == Some(shared_from) => {
+            pairing::confirm_both(cx).await?;
+            job.originals(key.kind).delete(&live, None).await?;
+        }
+        (None, _) => {}
+    }
+    Ok(())
+}

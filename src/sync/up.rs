@@ -1,0 +1,85 @@
+//! The flow "up": an object of the super cluster's, kept read-only in the tenant.
+
+use super::error::{Error, Result};
+use super::job::Job;
+use super::write::{self, Part};
+use super::{pairing, report};
+use crate::api::{Kind, Object};
+use crate::translate::event::Reason;
+use crate::translate::json::put;
+use crate::translate::marks::Marks;
+use crate::translate::{Rules, sent, status};
+use serde_json::Value;
+
+pub fn has_our_label(rules: &Rules, object: &Object) -> bool {
+    Marks::of(object).belong_to(&rules.tenant)
+}
+
+/// Keeps the tenant's cluster-scoped object of this key's name what `mirror` makes of the super cluster's, if the
+/// tenant may see that. One that the tenant has made itself is left alone.
+pub async fn mirror(
+    job: &Job,
+    is_mirror: fn(&Rules, &Object) -> bool,
+    mirror: impl Fn(&Rules, &Value) -> Value,
+) -> Result {
+    let (rules, kind) = (&job.cx.rules, job.key.kind);
+    let known = job.original().await?;
+    if known.as_ref().is_some_and(|known| known.deleting || !is_mirror(rules, known)) {
+        return Ok(());
+    }
+    let source = job.cx.caches.in_super(kind).peek("", &job.key.name).map(|source| source.value()).transpose()?;
+    match (source.filter(|source| rules.policy.shows(kind, source)), known) {
+        (Some(source), known) => keep(job, known.as_deref(), &mirror(rules, &source), &source).await,
+        (None, Some(known)) => delete_if_source_is_gone(job, &known).await,
+        (None, None) => Ok(()),
+    }
+}
+
+/// Makes the tenant's object `desired`. `known` is what the syncer has made of it so far. A status in `desired` is
+/// the `source`'s, and goes through the subresource.
+pub async fn keep(job: &Job, known: Option<&Object>, desired: &Value, source: &Value) -> Result {
+    let cache = job.originals(job.key.kind);
+    let live = match known {
+        None => write::create(cache, desired).await?.value()?,
+        Some(known) => {
+            let live = known.value()?;
+            match write::converge(job, cache, Part::Body, &live, |live| sent::merge(live, desired)).await {
+                // An immutable field differs: the source was replaced, and so is its mirror.
+                Err(Error::Api(error)) if error.is_invalid() => return Ok(cache.delete(known, None).await?),
+                stored => stored?.unwrap_or(live),
+            }
+        }
+    };
+    let with_status = |live: &Value| {
+        let (mut next, mut shown) = (live.clone(), desired["status"].clone());
+        status::renumber(&mut shown, live, source, true);
+        put(&mut next, "status", shown);
+        next
+    };
+    if desired["status"].is_object() {
+        write::converge(job, cache, Part::Status, &live, with_status).await?;
+    }
+    Ok(())
+}
+
+/// For a mirror whose source the cache lacks, or does not show.
+pub async fn delete_if_source_is_gone(job: &Job, mirror: &Object) -> Result {
+    let live = job.cx.caches.in_super(job.key.kind).live("", &job.key.name).await?;
+    let live = live.map(|live| live.value()).transpose()?;
+    if live.is_none_or(|live| !job.cx.rules.policy.shows(job.key.kind, &live)) {
+        pairing::confirm_both(&job.cx).await?;
+        job.originals(job.key.kind).delete(mirror, None).await?;
+    }
+    Ok(())
+}
+
+/// Whether this key's namespace in the tenant takes new objects.
+pub fn has_namespace(job: &Job) -> bool {
+    job.originals(Kind::NAMESPACE).peek("", &job.key.namespace).is_some_and(|namespace| !namespace.deleting)
+}
+
+/// Tells the tenant that its own object is in the place of one that it would have got.
+pub async fn report_name_taken(job: &Job, own: &Object) {
+    let message = format!("The operator offers a {} of this name. Delete this one to get it", job.key.kind);
+    report::event(job, own, Reason::NameTaken, &message).await;
+}
