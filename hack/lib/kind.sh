@@ -1,15 +1,23 @@
 # shellcheck shell=bash
-# A kind cluster that lasts as long as the calling script. Needs common.sh and scratch.sh; prefers_kind, sandbox.sh.
-# With KIND_STAND_IN set, the lab's node takes kind's place, and only the two functions create_kind and delete_kind
-# are left out.
+# A kind cluster that lasts as long as the calling script. Needs common.sh, scratch.sh and sandbox.sh.
+# With KIND_STAND_IN set, the Docker engine and the images are stand-ins that offline.sh assembles.
 
-KIND_NODE_IMAGE=${KIND_NODE_IMAGE:-kindest/node:v1.34.3}
+KIND_VERSION=1.34.3
+KIND_NODE_IMAGE=${KIND_NODE_IMAGE:-kindest/node:v$KIND_VERSION@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48}
+# An older one cannot load images into the containerd 2 of that node image.
+OLDEST_KIND=0.27.0
+# shellcheck source=hack/lib/tools.sh
+. "$HACK/lib/tools.sh"
+# shellcheck source=hack/lib/offline.sh
+. "$HACK/lib/offline.sh"
 
 # Prints why kind cannot run here, and nothing if it can.
 why_no_kind() {
-  local program
+  local program version
   { have docker && docker info >/dev/null 2>&1; } || { echo "no Docker engine answers" && return; }
   for program in kind kubectl; do have "$program" || { echo "$program is not on PATH" && return; }; done
+  version=$(kind --version | sed 's/.* //')
+  printf '%s\n' "$OLDEST_KIND" "$version" | sort -CV || echo "kind is $version, and must be $OLDEST_KIND or newer"
 }
 
 # Whether hack/demo and hack/test should use kind. Other Kubernetes versions are the lab's business.
@@ -21,45 +29,67 @@ prefers_kind() {
   [[ -z $obstacle ]] || { say "not using kind, because $obstacle" && return 1; }
 }
 
-# The images get tags of this run, so that none of the user's own is replaced.
-create_kind() {
-  local image
-  kind create cluster --name "$KIND_NAME" --kubeconfig "$SUPER" --image "$KIND_NODE_IMAGE" --config hack/kind.yaml --wait 5m
-  docker build --tag "syncer:$KIND_NAME" .
-  docker build --tag "busybox:$KIND_NAME" - <hack/busybox.Dockerfile
-  for image in syncer:dev busybox:1; do
-    kind load docker-image --name "$KIND_NAME" "${image%:*}:$KIND_NAME"
-    docker exec "$KIND_NAME-control-plane" ctr -n k8s.io images tag "docker.io/library/"{"${image%:*}:$KIND_NAME","$image"}
+# It gets a tag of this run, so that none of the user's own is replaced, and on the nodes the name IMAGE.
+build_image() { # IMAGE ARGUMENT...
+  say "building $1"
+  KIND_IMAGES+=" $1"
+  on_kind docker build --tag "$KIND_NAME/$1" "${@:2}" >"$LAB/build.log" 2>&1 || die "$(tail -n 30 "$LAB/build.log")"
+}
+
+build_images() {
+  build_image syncer:dev .
+  build_image busybox:1 - <hack/busybox.Dockerfile
+  # Or a node would pull it in the middle of a test.
+  build_image busybox:1-musl - <<<"FROM docker.io/library/busybox:1-musl"
+}
+
+create_kind() { # CONFIGURATION
+  local image node
+  say "starting the kind cluster $KIND_NAME"
+  on_kind kind create cluster --name "$KIND_NAME" --kubeconfig "$SUPER" --image "$KIND_NODE_IMAGE" --config "$1" --retain --wait 5m
+  for image in $KIND_IMAGES; do
+    on_kind kind load docker-image --name "$KIND_NAME" "$KIND_NAME/$image" 2>>"$LAB/build.log"
+    for node in $(on_kind kind get nodes --name "$KIND_NAME"); do
+      on_kind docker exec "$node" ctr -n k8s.io images tag "docker.io/"{"$KIND_NAME",library}"/$image" >/dev/null
+    done
+  done
+  for node in $(on_kind kind get nodes --name "$KIND_NAME"); do
+    # A kubelet deletes a pod's logs with the pod. These links keep them, where "kind export logs" finds them.
+    on_kind docker exec --detach "$node" sh -c 'mkdir /var/log/syncers && cd /var/log/pods &&
+      while sleep 1; do cp --link --no-clobber --parents syncer-*_syncer-*/syncer/*.log /var/log/syncers; done'
   done
 }
 
-delete_kind() {
-  kind delete cluster --name "$KIND_NAME" --kubeconfig "$SUPER" || true
-  docker image rm "syncer:$KIND_NAME" "busybox:$KIND_NAME" >/dev/null 2>&1 || true
-}
-
-# Sets LAB, a directory for all files, and SUPER, the cluster's kubeconfig.
-start_scratch_kind() {
+# Sets LAB, a directory for all files, and SUPER, the kubeconfig of the cluster to come.
+prepare_scratch_kind() {
   local obstacle
-  if [[ -n ${KIND_STAND_IN:-} ]]; then
-    start_scratch_lab --node
-    hack/lab stop "$LAB" tenant
-    hack/lab image "$LAB" docker.io/library/busybox:1-musl
-    return
-  fi
-  obstacle=$(why_no_kind)
-  [[ -z $obstacle ]] || die "kind cannot run, because $obstacle"
+  [[ -n ${KIND_STAND_IN:-} ]] || obstacle=$(why_no_kind)
+  [[ -z ${obstacle:-} ]] || die "kind cannot run, because $obstacle"
   make_scratch remove_scratch_kind
   unset LAB # exported, it would tell hack/tenant that this is a lab
-  LAB=$SCRATCH/kind SUPER=$SCRATCH/kind/super.kubeconfig KIND_NAME=syncer-$$
+  LAB=$SCRATCH/kind SUPER=$SCRATCH/kind/super.kubeconfig KIND_NAME=syncer-$$ KIND_IMAGES=""
   mkdir "$LAB"
-  say "starting the kind cluster $KIND_NAME, and building its images"
-  create_kind
+  if [[ -n ${KIND_STAND_IN:-} ]]; then
+    start_offline_engine
+    KIND_NODE_IMAGE=$NODE_STAND_IN
+  fi
+  build_images
 }
 
 remove_scratch_kind() {
+  local status=$? image
   trap '' INT TERM HUP PIPE
-  delete_kind
+  set +e
+  if [[ -z ${KIND_STAND_IN:-} || -d $LAB/bin ]]; then
+    # From 128 on, a signal has ended the script.
+    if ((status > 0 && status < 128)); then
+      on_kind kind export logs --name "$KIND_NAME" "$LAB/kind-nodes" >"$LAB/export.log" 2>&1
+      keep_logs
+    fi
+    on_kind kind delete cluster --name "$KIND_NAME" --kubeconfig "$SUPER"
+    for image in $KIND_IMAGES; do on_kind docker image rm "$KIND_NAME/$image" >/dev/null 2>&1; done
+  fi
+  [[ -z ${KIND_STAND_IN:-} ]] || stop_offline_engine
   rm -rf "$SCRATCH"
 }
 
@@ -67,13 +97,26 @@ remove_scratch_kind() {
 on_kind() { # COMMAND...
   set -- env KUBECONFIG="$SUPER" KUBECACHEDIR="$LAB/cache" XDG_STATE_HOME="$LAB" \
     E2E_KUBECONFIG="$SUPER" E2E_DIRECTORY="$LAB" "$@"
-  if [[ -n ${KIND_STAND_IN:-} ]]; then in_lab "$@"; else "$@"; fi
+  if [[ -n ${KIND_STAND_IN:-} ]]; then in_engine "$@"; else "$@"; fi
 }
 
 # Sets TENANT, its kubeconfig. Its syncers' output goes to $LAB/NAME-syncer.log until the cluster ends.
 deploy_tenant() { # NAME
   TENANT=$LAB/$1.kubeconfig
   on_kind hack/tenant create "$1" --forward --storage-class=none --output="$TENANT"
-  on_kind kubectl --namespace "syncer-$1" logs --follow --tail=-1 --selector app.kubernetes.io/name=syncer \
-    >"$LAB/$1-syncer.log" 2>&1 </dev/null &
+  follow_syncers "$1" >>"$LAB/$1-syncer.log" 2>&1 </dev/null &
+}
+
+# "kubectl logs" follows only the containers that run when it starts.
+follow_syncers() { # NAME
+  local seen="" pod container kubectl=(on_kind kubectl --namespace "syncer-$1")
+  local running='{range .items[*]}{.metadata.name} {.status.containerStatuses[?(@.started==true)].containerID}{"\n"}{end}'
+  while [[ -d $LAB ]] && kill -0 $$; do
+    while read -r pod container; do
+      [[ -n $container && $seen != *"$container"* ]] || continue
+      seen+=$container
+      "${kubectl[@]}" logs --follow "$pod" &
+    done < <("${kubectl[@]}" get pods --selector app.kubernetes.io/name=syncer -o jsonpath="$running" 2>/dev/null)
+    sleep 3
+  done
 }

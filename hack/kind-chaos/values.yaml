@@ -1,0 +1,21 @@
+# The first release starts under these values too, so they leave off what came after it.
+flags:
+  resourceMetrics: false
+  reserveAddresses: false
+  tenantQuota: null
+networkPolicy: {tenants: false}
+# install.sh starts them, with the first release's image.
+syncer: {replicas: 0}
+tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+controlPlane:
+  etcd: {storageClass: etcd}
+  apiServer:
+    args: [--watch-cache=false, --audit-policy-file=/policy/audit.yaml, --audit-log-path=/audit/tenant.log]
+  controllerManager:
+    args: [--pvclaimbinder-sync-period=1s]
+  volumes:
+    - {name: audit, persistentVolumeClaim: {claimName: audit}}
+    - {name: policy, configMap: {name: audit-policy}}
+  volumeMounts:
+    - {name: audit, mountPath: /audit}
+    - {name: policy, mountPath: /policy}
