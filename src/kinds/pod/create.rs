@@ -7,7 +7,7 @@ use super::translate::{self, Surroundings, projections, update, waiting};
 use super::{facts, notes, placement, references, tokens};
 use crate::api::{Kind, Object};
 use crate::engine::{Key, Priority};
-use crate::kinds::{network_policy, node, service};
+use crate::kinds::{network_policy, node, quota, service};
 use crate::sync::slot::{self, OurCopy, Slot};
 use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, both, data, obstacles, report, super_namespace};
@@ -106,14 +106,14 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     }
     let mut gate = Gate::new(job, pod, "");
     let checked = check(job, pod, &mut gate, shown.is_some()).await;
-    gate.pass(checked)?;
-    let api_ip = job
-        .cx
-        .rules
-        .api_address
-        .is_none()
-        .then(|| service::api_ip(&job.cx).ok_or(Error::Behind("the API server's Service")))
-        .transpose()?;
+    let is_first_wait = gate.is_first_look() && shown.is_none();
+    if let Err(held) = gate.pass(checked) {
+        if is_first_wait && matches!(held, Error::Waiting) {
+            quota::rehearse_ahead(&job.cx, &job.key, || desired(api_ip(job).ok().flatten().as_deref()).copy).await;
+        }
+        return Err(held);
+    }
+    let api_ip = api_ip(job)?;
 
     if !notes::with(&job.cx, &pod.object.uid, |notes| std::mem::take(&mut notes.never_copied)) {
         // It may have had a copy before, and started, and the cache may not show that yet.
@@ -129,6 +129,12 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     let stored = report::refusal(job, &pod.object, write::create(&copies, &desired.copy).await).await?;
     report::dropped(job, &pod.object, &desired.copy, &stored.value()?).await;
     Ok(())
+}
+
+/// The ClusterIP at which pods reach the tenant's API server, unless a flag gives another address.
+fn api_ip(job: &Job) -> Result<Option<String>> {
+    let of_copy = || service::api_ip(&job.cx).ok_or(Error::Behind("the API server's Service"));
+    job.cx.rules.api_address.is_none().then(of_copy).transpose()
 }
 
 /// Fails if a dry run is refused in the same words as the last attempt, which spares its reads and tokens. Any other

@@ -2,6 +2,7 @@
 
 use super::cost::{self, COUNTED, cost};
 use super::ledger::Age;
+use super::rehearsal::{Rehearsed, rehearse};
 use super::state::{check_later, ledger, wake};
 use crate::api::kubeconfig::Side;
 use crate::api::{Error, Kind, Object, Write};
@@ -81,22 +82,19 @@ fn age(original: &Object) -> Age {
 }
 
 async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Result<(), Error> {
-    let (limits, mut rehearsed) = (&cx.settings.offers.quota, None);
+    let limits = &cx.settings.offers.quota;
     let refuse = |code: u16, message: String| Err(Error::on_behalf_of(Side::Super, code, message));
-    match write {
-        // A LimitRange, a RuntimeClass or a webhook may add to it.
+    let cost = match write {
         Write::Create(pod) if key.kind == Kind::POD && cost::limits_containers(limits) => {
-            let namespace = text(&pod["metadata"]["namespace"]);
-            let pod = cx.super_.rehearse_create(Kind::POD, namespace, pod).await?.value().unwrap_or_default();
-            let unstated = cost::unstated(limits, rehearsed.insert(pod)).join(", ");
+            let Rehearsed { cost, unstated } = rehearse(cx, key, pod).await?;
             if !unstated.is_empty() {
                 return refuse(403, format!("failed quota: --tenant-quota: each container must specify {unstated}"));
             }
+            cost
         }
-        Write::Create(_) | Write::Replace(_) | Write::ReplacePart("resize", _) => {}
+        Write::Create(_) | Write::Replace(_) | Write::ReplacePart("resize", _) => cost(limits, key.kind, write.body()),
         Write::ReplacePart(..) | Write::Patch(_) => return Ok(()),
-    }
-    let cost = cost(limits, key.kind, rehearsed.as_ref().unwrap_or(write.body()));
+    };
     let start = Instant::now();
     while !cost.is_empty() && !is_counted(cx) {
         if start.elapsed() > COUNT_PATIENCE {

@@ -8,8 +8,10 @@
 mod admit;
 mod cost;
 mod ledger;
+mod rehearsal;
 mod state;
 mod upkeep;
 
 pub use cost::{COUNTED, cost, resource_name};
+pub use rehearsal::rehearse_ahead;
 pub use upkeep::{declare, used};

@@ -110,6 +110,48 @@ async fn one_budget_holds_over_all_namespaces_through_bursts_resizes_and_leaders
 }
 
 #[tokio::test]
+async fn a_pod_counts_with_what_admission_adds_when_its_copy_is_made() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (ns, tenant, super_) = (rig.namespace("defaulted").await, rig.tenant.proxy(), rig.super_.proxy());
+    let launch = rig.syncer().tenant_kubeconfig(tenant.kubeconfig()).super_kubeconfig(super_.kubeconfig());
+    let _syncer = launch.flag("--tenant-quota=cpu=300m").start().await;
+    ns.tenant.create(POD, taking("stated", 50)).await;
+    ns.super_.wait_exists(POD, "stated").await;
+    let default = |cpu: &str| json!({"spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": cpu}}]}});
+    let wait_default = async |cpu: &str| {
+        eventually("the LimitRange is in force", async || {
+            let probe = ns.super_.create(POD, pod(&unique("probe")).unschedulable()).await;
+            ns.super_.delete(POD, name(&probe)).await;
+            ensure(probe["spec"]["containers"][0]["resources"]["requests"]["cpu"] == cpu, &probe["spec"])
+        })
+        .await
+    };
+    ns.super_.create(LIMIT_RANGE, merged(named("default"), default("100m"))).await;
+    wait_default("100m").await;
+    ns.tenant.create(POD, pod("first").unschedulable()).await;
+    wait_use(&rig, "requests.cpu: 150m of 300m").await;
+
+    let no_token = tenant.inject(Fault::Hold, |request| request.resource == "serviceaccounts/token");
+    let (answers, mut dry_runs) = tokio::sync::mpsc::unbounded_channel();
+    super_.observe(move |exchange| {
+        if exchange.request.query.contains("dryRun") && exchange.body["metadata"]["name"] == "second" {
+            _ = answers.send(exchange.answered);
+        }
+    });
+    ns.tenant.create(POD, pod("second").unschedulable()).await;
+    let answered = eventually("a dry run beside the wait for the token", async || {
+        dry_runs.try_recv().map_err(|it| it.to_string())
+    })
+    .await;
+    ns.super_.patch(LIMIT_RANGE, "default", default("200m")).await;
+    wait_default("200m").await;
+    eventually("that dry run is a second old", async || ensure(answered.elapsed().as_secs() >= 1, "")).await;
+    drop(no_token);
+    wait_told(&ns.tenant, "second", "CopyRefused", "requests.cpu=200m").await;
+    assert_eq!(ns.super_.find(POD, "second").await, None);
+}
+
+#[tokio::test]
 async fn a_tenant_keeps_to_its_classes_and_schedulers_and_to_its_storage() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let ns = rig.namespace("confined").await;

@@ -21,6 +21,7 @@ pub struct Gate<'a> {
     /// The name of the ephemeral container that is held, or none for the pod itself.
     container: &'a str,
     wait: Wait,
+    is_first_look: bool,
     closed: bool,
 }
 
@@ -30,6 +31,7 @@ impl<'a> Gate<'a> {
             notes::with(&job.cx, &pod.object.uid, |notes| (notes.waits.remove(container), notes.never_copied));
         // A second attempt comes later, and asks again.
         let seen = if never_copied { pod.object.seen } else { Instant::now() };
+        let is_first_look = known.is_none();
         let mut wait = known.unwrap_or_else(|| Wait::new(seen, Instant::now(), job.cx.settings.dependency_timeout));
         // The super cluster may have been restored, and have lost what the verdicts so far were about.
         let copies = [Kind::SECRET, Kind::CONFIG_MAP].map(|kind| job.cx.caches.copies(kind, &job.key.namespace));
@@ -37,7 +39,11 @@ impl<'a> Gate<'a> {
             wait.seen = Instant::now();
             wait.passed.clear();
         }
-        Self { job, pod, container, wait, closed: false }
+        Self { job, pod, container, wait, is_first_look, closed: false }
+    }
+
+    pub fn is_first_look(&self) -> bool {
+        self.is_first_look
     }
 
     pub fn is_open(&self) -> bool {
