@@ -176,16 +176,29 @@ async fn a_copy_that_a_stale_list_hides_keeps_its_tokens() {
         (Fault::Refuse(410), "watch"),
         (Fault::CutWatch, "watch"),
     ];
-    let _faults = faults.map(|(fault, verb)| proxy.inject(fault, move |request| request.is(verb, POD)));
+    let faults = faults.map(|(fault, verb)| proxy.inject(fault, move |request| request.is(verb, POD)));
     let earlier_requests = proxy.requests().len();
     ns.super_.patch(POD, "app/status", json!({"status": {"message": "cut"}})).await;
     ns.tenant.wait(POD, "app", |pod| pod["status"].to_string().contains("refused")).await;
-    eventually("the tokens' worker has come to a decision", async || {
-        let requests = proxy.requests().split_off(earlier_requests);
-        let looks = requests.iter().filter(|request| request.is("get", POD)).count();
-        ensure(looks >= 3 || requests.iter().any(|request| request.is("delete", SECRET)), looks)
-    })
-    .await;
+    let keeps_them = async |earlier_requests: usize| {
+        eventually("the tokens' worker has come to a decision", async || {
+            let requests = proxy.requests().split_off(earlier_requests);
+            let looks = requests.iter().filter(|request| request.is("get", POD)).count();
+            ensure(looks >= 3 || requests.iter().any(|request| request.is("delete", SECRET)), looks)
+        })
+        .await;
+        assert!(!proxy.requests().iter().any(|request| request.is("delete", SECRET)));
+        assert_eq!(ns.super_.get(SECRET, name(&tokens)).await, tokens);
+    };
+    keeps_them(earlier_requests).await;
+
+    // Only a full quota takes a finished pod's tokens, whether its copy is hidden or has once been.
+    ns.super_.patch(POD, "app/status", json!({"status": {"phase": "Succeeded"}})).await;
+    keeps_them(proxy.requests().len()).await;
+    drop(faults);
+    ns.tenant.wait(POD, "app", |pod| pod["status"]["phase"] == "Succeeded").await;
+    ns.super_.patch(SECRET, name(&tokens), json!({"metadata": {"labels": {"wakes": "its-worker"}}})).await;
+    ns.tenant.create(POD, pod("later").unschedulable()).await;
+    ns.super_.wait_exists(POD, "later").await;
     assert!(!proxy.requests().iter().any(|request| request.is("delete", SECRET)));
-    assert_eq!(ns.super_.get(SECRET, name(&tokens)).await, tokens);
 }

@@ -2,6 +2,7 @@
 
 use super::decide::{self, Facts, Step};
 use super::gate::check::Gate;
+use super::notes::Spare;
 use super::original::Pod;
 use super::translate::{self, Surroundings, projections, update, waiting};
 use super::{facts, notes, placement, references, tokens};
@@ -44,7 +45,7 @@ pub async fn create(job: &Job, pod: &Pod, is_blocked: bool) -> Result {
     let tokens = tokens::key(&job.key.namespace, &job.key.name, uid);
     if report::is_written(job, &obstacle.event)
         && !job.cx.queue.is_awaited(&tokens)
-        && !notes::with(&job.cx, uid, |notes| std::mem::replace(&mut notes.spares_tokens, true))
+        && notes::with(&job.cx, uid, |notes| notes.spares_tokens.replace(Spare::Waits)).is_none()
     {
         job.cx.queue.add(tokens, Priority::Fresh);
     }

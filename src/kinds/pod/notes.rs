@@ -21,8 +21,8 @@ pub struct Notes {
     pub never_copied: bool,
     /// By the ephemeral container that waits, or under the empty name for the pod itself.
     pub waits: HashMap<String, Wait>,
-    /// Its token Secret may go: something else keeps it from having a copy, or it has finished under a full quota.
-    pub spares_tokens: bool,
+    /// Its token Secret may go, for as long as this reason holds.
+    pub spares_tokens: Option<Spare>,
     /// The version that came of writing a refusal into its status.
     pub refusal_shown_at: Option<u64>,
     /// A binding has been written, so this version is outdated.
@@ -31,12 +31,21 @@ pub struct Notes {
     pub final_copy: Option<Rc<Object>>,
 }
 
+/// Why a pod can do without its token Secret.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spare {
+    /// Something else keeps it from having a copy.
+    Waits,
+    /// It has finished, and the quota on Secrets is full.
+    Finished,
+}
+
 impl Notes {
     fn is_empty(&self) -> bool {
         let Self { never_copied, waits, spares_tokens, refusal_shown_at, bound_at, final_copy } = self;
         !never_copied
             && waits.is_empty()
-            && !spares_tokens
+            && spares_tokens.is_none()
             && refusal_shown_at.or(*bound_at).is_none()
             && final_copy.is_none()
     }

@@ -88,7 +88,7 @@ impl<'a> Gate<'a> {
 
     /// The Secret with the pod's projected tokens.
     pub async fn require_tokens(&mut self, tokens: &Key) {
-        notes::with(&self.job.cx, &self.pod.object.uid, |notes| notes.spares_tokens = false);
+        notes::with(&self.job.cx, &self.pod.object.uid, |notes| notes.spares_tokens = None);
         // The tokens' worker keeps trying, at its own pace.
         let verdict = match obstacles::of(&self.job.cx, tokens) {
             Some(_) => order::known(self.job, tokens, self.wait.seen),

@@ -4,7 +4,7 @@ use super::renewal::Renewal;
 use super::translate::{self, Minted, Schedule};
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Flow, Key, Priority};
-use crate::kinds::pod::notes;
+use crate::kinds::pod::notes::{self, Spare};
 use crate::kinds::pod::translate::projections::{self, Request};
 use crate::sync::rights::Right;
 use crate::sync::slot::{self, Unlisted};
@@ -39,7 +39,7 @@ fn give_up_finished_pods_tokens(cx: &Context, _: Kind, namespace: &Arc<str>) {
         let Some(owner) = translate::owner(&cx.rules.tenant, &secret) else { continue };
         let pod = cx.caches.originals(Kind::POD).peek(namespace, &owner.name);
         if let Some(pod) = pod.filter(|pod| has_ended(cx, pod)) {
-            notes::with(cx, &pod.uid, |notes| notes.spares_tokens = true);
+            notes::with(cx, &pod.uid, |notes| notes.spares_tokens = Some(Spare::Finished));
             cx.queue.add(key(namespace, &owner.name, &owner.uid), Priority::Fresh);
         }
     }
@@ -78,14 +78,15 @@ async fn reconcile(job: &Job) -> Result {
             _ => Ok(()),
         };
     };
-    if !owed
-        && notes::with(&job.cx, &pod.uid, |notes| notes.spares_tokens)
-        && (!has_copy(job, pod_name, uid) || has_ended(&job.cx, &pod))
-    {
+    let still_holds = |why: &Spare| match why {
+        Spare::Waits => !has_copy(job, pod_name, uid),
+        Spare::Finished => has_ended(&job.cx, &pod),
+    };
+    if !owed && let Some(why) = notes::with(&job.cx, &pod.uid, |notes| notes.spares_tokens).filter(still_holds) {
         // Before any await, so that the pod cannot go on what was said of this Secret.
         order::withdraw(job);
         if let Some((cache, secret)) = cache.zip(secret) {
-            confirm_unused(job, pod_name, uid).await?;
+            confirm_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
             cache.delete(&secret, None).await?;
         }
         return Ok(());
@@ -121,10 +122,10 @@ fn is_copy_for(job: &Job, copy: &Object, uid: &str) -> bool {
     })
 }
 
-/// Fails if a consistent read finds a copy that may still need these tokens. A stale list hides one from the cache.
-async fn confirm_unused(job: &Job, pod_name: &str, uid: &str) -> Result {
+/// Fails if a consistent read finds a copy that `counts`. A stale list hides one from the cache.
+async fn confirm_no_copy(job: &Job, pod_name: &str, uid: &str, counts: impl Fn(&Object) -> bool) -> Result {
     match job.cx.super_.get(Kind::POD, &job.super_namespace(), pod_name).await? {
-        Some(copy) if is_copy_for(job, &copy, uid) && !has_finished(&copy) => Err(Error::Behind("the cache of copies")),
+        Some(copy) if is_copy_for(job, &copy, uid) && counts(&copy) => Err(Error::Behind("the cache of copies")),
         _ => Ok(()),
     }
 }
@@ -135,7 +136,7 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
         proof::gone(job, Kind::POD, pod_name, uid).await?;
         // A later pod of that name may have adopted the copy.
         if job.originals(Kind::POD).peek(&job.key.namespace, pod_name).is_some() {
-            confirm_unused(job, pod_name, uid).await?;
+            confirm_no_copy(job, pod_name, uid, |copy| !has_finished(copy)).await?;
         }
         cache.delete(secret, None).await?;
     }
