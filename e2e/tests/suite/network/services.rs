@@ -334,6 +334,7 @@ async fn a_copy_has_its_originals_ip_families_where_the_super_cluster_has_them()
         let name = format!("refused-0.{}.svc.cluster.local.", ns.name);
         Resolver::at(address).wait(&name, AAAA, &[cluster_ip(&copy)]).await;
     }
+    a_lost_copy_gets_both_its_addresses_again(&ns, &mut syncer).await;
     an_older_copy_keeps_its_address(&ns, &mut syncer).await;
     assert_nothing_dropped(&ns).await;
 }
@@ -364,11 +365,22 @@ async fn new_copies_have_the_families(ns: &Namespace) {
             assert!(kind == "refused" || copy["spec"] == original["spec"], "{name}: {}", copy["spec"]);
         }
     }
+}
 
-    // A lost copy gets both its addresses again.
+async fn a_lost_copy_gets_both_its_addresses_again(ns: &Namespace, syncer: &mut Syncer) {
     let copy = ns.super_.get(SERVICE, "refused-3").await;
     wait_second_ip_told(ns, &copy).await;
+    syncer.kill();
     ns.super_.delete(SERVICE, "refused-3").await;
+    // An API server now and then keeps a deleted Service's address for longer than the syncer waits.
+    for address in items(&copy["spec"]["clusterIPs"]).iter().map(text) {
+        eventually("the address is free", async || {
+            let _ = ns.super_.try_delete(IP_ADDRESS, address, json!({})).await;
+            ensure(ns.super_.find(IP_ADDRESS, address).await.is_none(), address)
+        })
+        .await;
+    }
+    syncer.restart().await;
     assert_eq!(ns.super_.wait(SERVICE, "refused-3", |again| uid(again) != uid(&copy)).await["spec"], copy["spec"]);
 }
 
