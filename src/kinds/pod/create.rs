@@ -168,7 +168,7 @@ async fn check(job: &Job, pod: &Pod, gate: &mut Gate<'_>, has_waited: bool) -> R
 async fn check_others(job: &Job, pod: &Pod, gate: &mut Gate<'_>) -> Result {
     gate.require_policies().await;
     gate.require_all(&references::of(&pod.value)).await?;
-    if job.cx.rules.api_address.is_none() && service::api_ip(&job.cx).is_none() {
+    if api_ip(job).is_err() {
         let why = || "The pod waits for the copy of Service default/kubernetes".to_owned();
         gate.hold_quietly(&service::api_key(), Reason::WaitingForDependency, why).await;
     }
