@@ -64,7 +64,6 @@ kinds! {
     ENDPOINT_SLICE = namespaced "discovery.k8s.io/v1" "EndpointSlice" "endpointslices";
     INGRESS = namespaced "networking.k8s.io/v1" "Ingress" "ingresses";
     INGRESS_CLASS = global "networking.k8s.io/v1" "IngressClass" "ingressclasses";
-    IP_ADDRESS = global "networking.k8s.io/v1" "IPAddress" "ipaddresses";
     NETWORK_POLICY = namespaced "networking.k8s.io/v1" "NetworkPolicy" "networkpolicies";
     DISRUPTION_BUDGET = namespaced "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets";
     CLUSTER_ROLE = global "rbac.authorization.k8s.io/v1" "ClusterRole" "clusterroles";

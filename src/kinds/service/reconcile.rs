@@ -81,6 +81,9 @@ async fn api_pair(job: &Job) -> Result<Option<Pair>> {
 async fn send(job: &Job, pair: &Pair, desired: &Desired) -> (Request, Result<Value>) {
     let must_keep_ip = is_api(&job.key) && !pair.value["metadata"]["annotations"][CLUSTER_IP].is_null();
     let mut request = if must_keep_ip { Request::pinned(&pair.value) } else { Request::default() };
+    if pair.copy.is_none() && released::may_have_half_of(&job.cx, &pair.value) {
+        return (request, Err(Error::Behind("the super cluster's allocator")));
+    }
     loop {
         let result = down::send_quietly(job, pair, &desired.copy, |body| request.apply(&body, &pair.value)).await;
         let answer = result.as_ref().err().and_then(|error| error.api()?.answer());

@@ -4,6 +4,7 @@ use super::translate::working_addresses;
 use crate::api::Object;
 use crate::engine::Change;
 use crate::sync::{Context, Seen};
+use crate::translate::json::items;
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,6 +14,9 @@ use tokio::time::Instant;
 
 /// How long an address may take to become free: its copy has to go, and the API server announces that first.
 const RELEASE_TIME: Duration = Duration::from_secs(5);
+
+/// How long an API server may take between freeing a Service's first ClusterIP and its second.
+const PAIR_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Released(RefCell<HashMap<String, Instant>>);
@@ -29,7 +33,17 @@ pub fn changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
 }
 
 pub fn has_any_of(cx: &Context, original: &Value) -> bool {
+    has_within(cx, original, RELEASE_TIME)
+}
+
+/// Whether just one of a dual-stack Service's ClusterIPs may be free yet. A server that grants one and refuses the
+/// other keeps the first allocated to nobody, for minutes.
+pub fn may_have_half_of(cx: &Context, original: &Value) -> bool {
+    items(&original["spec"]["clusterIPs"]).len() > 1 && has_within(cx, original, PAIR_TIME)
+}
+
+fn has_within(cx: &Context, original: &Value, time: Duration) -> bool {
     let released = cx.memory::<Released>();
-    let is_fresh = |address| released.0.borrow().get(address).is_some_and(|at| at.elapsed() < RELEASE_TIME);
+    let is_fresh = |address| released.0.borrow().get(address).is_some_and(|at| at.elapsed() < time);
     working_addresses(original).iter().any(is_fresh)
 }

@@ -328,13 +328,12 @@ async fn a_copy_has_its_originals_ip_families_where_the_super_cluster_has_them()
     let advertise = address.iter().map(|address| format!("--advertise-address={address}"));
     let mut syncer = rig.syncer().flags(advertise).start().await;
     let ns = rig.namespace("families").await;
-    tokio::join!(new_copies_have_the_families(&ns), copies_follow_a_change_of_families(&ns));
+    tokio::join!(new_copies_have_the_families(&rig.super_, &ns), copies_follow_a_change_of_families(&ns));
     if let Some(address) = &address {
         let copy = ns.super_.get(SERVICE, "refused-0").await;
         let name = format!("refused-0.{}.svc.cluster.local.", ns.name);
         Resolver::at(address).wait(&name, AAAA, &[cluster_ip(&copy)]).await;
     }
-    a_lost_copy_gets_both_its_addresses_again(&ns, &mut syncer).await;
     an_older_copy_keeps_its_address(&ns, &mut syncer).await;
     assert_nothing_dropped(&ns).await;
 }
@@ -347,7 +346,7 @@ const FAMILIES: [(&str, &[&str]); 5] = [
     ("RequireDualStack", &["IPv6", "IPv4"]),
 ];
 
-async fn new_copies_have_the_families(ns: &Namespace) {
+async fn new_copies_have_the_families(super_: &Cluster, ns: &Namespace) {
     for (index, (policy, wanted)) in FAMILIES.into_iter().enumerate() {
         let ips = |ipv6: String, ipv4: String| {
             let ips = Vec::from_iter(wanted.iter().map(|family| if *family == "IPv6" { &ipv6 } else { &ipv4 }));
@@ -365,23 +364,19 @@ async fn new_copies_have_the_families(ns: &Namespace) {
             assert!(kind == "refused" || copy["spec"] == original["spec"], "{name}: {}", copy["spec"]);
         }
     }
-}
 
-async fn a_lost_copy_gets_both_its_addresses_again(ns: &Namespace, syncer: &mut Syncer) {
-    let copy = ns.super_.get(SERVICE, "refused-3").await;
+    // A lost copy gets both its addresses again. The server frees them one by one, so this races with that.
+    let mut copy = ns.super_.get(SERVICE, "refused-3").await;
     wait_second_ip_told(ns, &copy).await;
-    syncer.kill();
-    ns.super_.delete(SERVICE, "refused-3").await;
-    // An API server now and then keeps a deleted Service's address for longer than the syncer waits.
-    for address in items(&copy["spec"]["clusterIPs"]).iter().map(text) {
-        eventually("the address is free", async || {
-            let _ = ns.super_.try_delete(IP_ADDRESS, address, json!({})).await;
-            ensure(ns.super_.find(IP_ADDRESS, address).await.is_none(), address)
-        })
-        .await;
+    for _ in 0..3 {
+        let audit = super_.audit();
+        ns.super_.delete(SERVICE, "refused-3").await;
+        let again = ns.super_.wait(SERVICE, "refused-3", |again| uid(again) != uid(&copy)).await;
+        assert_eq!(again["spec"], copy["spec"]);
+        let writes = audit.writes();
+        assert!(writes.iter().all(|write| write.name != "refused-3" || write.code < 300), "{writes:#?}");
+        copy = again;
     }
-    syncer.restart().await;
-    assert_eq!(ns.super_.wait(SERVICE, "refused-3", |again| uid(again) != uid(&copy)).await["spec"], copy["spec"]);
 }
 
 async fn wait_second_ip_told(ns: &Namespace, copy: &Value) {
