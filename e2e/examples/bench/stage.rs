@@ -51,6 +51,30 @@ pub fn random_secret(name: &str, key: &str, bytes: usize) -> Value {
     secret(name, &[(key, &value)])
 }
 
+/// A control plane whose nodes stay ready by themselves.
+pub fn without_heartbeats() -> PlaneSpec {
+    PlaneSpec::default().controller_flag("--node-monitor-grace-period=24h")
+}
+
+/// The one node that every pod is on.
+pub fn node() -> Value {
+    merged(named(NODE_NAME), json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}))
+}
+
+pub async fn bind(namespace: &Client, pod: &str) {
+    let binding = merged(named(pod), json!({"target": {"kind": "Node", "name": NODE_NAME}}));
+    namespace.try_post(POD, &format!("{pod}/binding"), binding).await.expect("the pod can be bound");
+}
+
+/// Returns the pod as stored.
+pub async fn mark_running(namespace: &Client, pod: &str) -> Value {
+    let conditions =
+        ["PodScheduled", "Initialized", "ContainersReady", "Ready"].map(|kind| json!({"type": kind, "status": "True"}));
+    let container = json!({"name": "app", "image": "busybox:1", "ready": true, "state": {"running": {}}});
+    let status = json!({"phase": "Running", "conditions": conditions, "containerStatuses": [container]});
+    namespace.patch(POD, &format!("{pod}/status"), json!({"status": status})).await
+}
+
 /// Runs `work` for each number below `count`, as eight clients would.
 pub async fn in_parallel<T>(count: usize, work: impl AsyncFn(usize) -> T) -> Vec<T> {
     futures::stream::iter(0..count).map(|index| work(index)).buffer_unordered(CLIENTS).collect().await
@@ -68,10 +92,8 @@ pub async fn namespace(cluster: &Client, name: &str) -> Client {
 
 impl Stage {
     pub async fn start() -> Self {
-        let without_heartbeats = PlaneSpec::default().controller_flag("--node-monitor-grace-period=24h");
-        let rig = Rig::isolated(PlaneSpec::default(), without_heartbeats).await;
-        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-        rig.super_.create(NODE, merged(named(NODE_NAME), ready)).await;
+        let rig = Rig::isolated(PlaneSpec::default(), without_heartbeats()).await;
+        rig.super_.create(NODE, node()).await;
         let watches = [rig.super_.watch(POD).await, rig.tenant.watch(POD).await, rig.super_.watch(SECRET).await];
         Self { rig, watches: RefCell::new(watches), seen: RefCell::default() }
     }
@@ -137,13 +159,8 @@ impl Stage {
     /// Binds a pod's copy and marks it running.
     pub async fn run_copy(&self, pod: &str) {
         let copies = self.rig.super_.within(&self.arrival(pod).await.namespace);
-        let binding = merged(named(pod), json!({"target": {"kind": "Node", "name": NODE_NAME}}));
-        copies.try_post(POD, &format!("{pod}/binding"), binding).await.expect("the copy can be bound");
-        let conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"]
-            .map(|kind| json!({"type": kind, "status": "True"}));
-        let container = json!({"name": "app", "image": "busybox:1", "ready": true, "state": {"running": {}}});
-        let status = json!({"phase": "Running", "conditions": conditions, "containerStatuses": [container]});
-        copies.patch(POD, &format!("{pod}/status"), json!({"status": status})).await;
+        bind(&copies, pod).await;
+        mark_running(&copies, pod).await;
     }
 
     /// Creates pods in ten new namespaces. Gives their names, and the time until the last was in the super cluster.

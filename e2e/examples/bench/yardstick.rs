@@ -17,12 +17,12 @@ const RESTART_WINDOW: Duration = Duration::from_secs(20);
 pub async fn measure(stage: &Stage, pods: usize) -> Value {
     let rig = &stage.rig;
     let (direct, synced) = (namespace(&rig.super_, "direct").await, namespace(&rig.tenant, "synced").await);
-    let (script, mut syncer) = (Script::start(stage).await, stage.syncer().await);
+    let (mut script, mut syncer) = (Script::start(stage).await, stage.syncer().await);
     stage.one_pod(&synced, "first").await;
     sleep(SETTLE).await;
     let idle_mib = process::resident_mib(&syncer);
-    let [direct_ms, limit_ms, limit_with_reads_ms, down_ms, up_ms] =
-        latencies(stage, &script, &direct, &synced).await.map(percentiles);
+    let [direct_ms, limit_ms, limit_with_reads_ms, up_limit_ms, up_limit_with_token_ms, down_ms, up_ms] =
+        latencies(stage, &mut script, &direct, &synced).await.map(percentiles);
     let overtaken = overtaken(stage, &synced, false).await + overtaken(stage, &synced, true).await;
 
     let direct_burst = stage.burst(&rig.super_, "floor", pods).await.1.as_secs_f64();
@@ -47,6 +47,7 @@ pub async fn measure(stage: &Stage, pods: usize) -> Value {
 
     json!({
         "direct_ms": direct_ms, "limit_ms": limit_ms, "limit_with_reads_ms": limit_with_reads_ms,
+        "up_limit_ms": up_limit_ms, "up_limit_with_token_ms": up_limit_with_token_ms,
         "down_ms": down_ms, "up_ms": up_ms, "overtaken": overtaken,
         "direct_burst_s": rounded(direct_burst), "limit_burst_s": rounded(limit_burst),
         "burst_s": rounded(burst.as_secs_f64()),
@@ -55,19 +56,23 @@ pub async fn measure(stage: &Stage, pods: usize) -> Value {
         "ratios": {
             "down_to_limit": rounded(down_ms[0] / limit_ms[0]), "burst_to_limit": rounded(burst.as_secs_f64() / limit_burst),
             "up_to_direct": rounded(up_ms[0] / direct_ms[0]), "cpu_to_direct": rounded(cpu_ms_per_pod / direct_ms[0]),
+            "up_to_limit_with_token": rounded(up_ms[0] / up_limit_with_token_ms[0]),
         },
     })
 }
 
-/// One pod at a time: written directly, by the script without and with reads, through the tenant, and its status back.
-async fn latencies(stage: &Stage, script: &Script<'_>, direct: &Client, synced: &Client) -> [Vec<Duration>; 5] {
-    let [mut floor, mut writes, mut ordered, mut down, mut up] = [const { Vec::new() }; 5];
+/// One pod at a time: written directly, down and up by the script without and with its extra requests, and by the syncer.
+async fn latencies(stage: &Stage, script: &mut Script<'_>, direct: &Client, synced: &Client) -> [Vec<Duration>; 7] {
+    let [mut floor, mut writes, mut ordered, mut status, mut with_token, mut down, mut up] = [const { Vec::new() }; 7];
     for index in 0..SAMPLES {
         let pod = format!("single-{index}");
         // Each follows a direct write, so that each finds the super cluster in the same state.
-        for (times, reads) in [(&mut writes, false), (&mut ordered, true)] {
-            stage.one_pod(direct, &format!("direct-{reads}-{index}")).await;
-            times.push(script.one_pod(&format!("bare-{reads}-{index}"), reads).await);
+        for (downs, ups, extras) in [(&mut writes, &mut status, false), (&mut ordered, &mut with_token, true)] {
+            stage.one_pod(direct, &format!("direct-{extras}-{index}")).await;
+            let (time, original) = script.one_pod(&format!("bare-{extras}-{index}"), extras).await;
+            downs.push(time);
+            sleep(PAUSE).await;
+            ups.push(script.way_up(original, extras).await);
             sleep(PAUSE).await;
         }
         floor.push(stage.one_pod(direct, &format!("direct-{index}")).await);
@@ -76,7 +81,7 @@ async fn latencies(stage: &Stage, script: &Script<'_>, direct: &Client, synced: 
         up.push(stage.way_up(&pod).await);
         sleep(PAUSE).await;
     }
-    [floor, writes, ordered, down, up]
+    [floor, writes, ordered, status, with_token, down, up]
 }
 
 /// Writes a Secret and at once a pod that reads it. Counts the pods that got there first.
