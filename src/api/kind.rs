@@ -114,7 +114,8 @@ impl Kind {
 
 impl PartialEq for Kind {
     fn eq(&self, other: &Self) -> bool {
-        self.0.plural == other.0.plural && self.0.group == other.0.group
+        // The addresses first, since this is on the path of every key.
+        std::ptr::eq(self.0, other.0) || self.0.plural == other.0.plural && self.0.group == other.0.group
     }
 }
 

@@ -45,6 +45,7 @@ struct State {
     timer_of: HashMap<Key, (Instant, u64)>,
     waiters: HashMap<Topic, HashMap<Key, Priority>>,
     topics_of: HashMap<Key, Vec<Topic>>,
+    sole_topic_of: HashMap<Key, Topic>,
     timers_set: u64,
     runs: u64,
 }
@@ -145,6 +146,7 @@ impl State {
     }
 
     fn cancel_waits(&mut self, key: &Key) {
+        self.sole_topic_of.remove(key);
         for topic in self.topics_of.remove(key).unwrap_or_default() {
             if let Some(waiters) = self.waiters.get_mut(&topic) {
                 waiters.remove(key);
@@ -207,12 +209,19 @@ impl Queue {
         }
     }
 
+    /// Until the key next runs, no topic but this one adds it. The others still count as awaited.
+    pub fn add_only_on(&self, key: &Key, topic: impl Into<Topic>) {
+        self.state.borrow_mut().sole_topic_of.insert(key.clone(), topic.into());
+    }
+
     /// Wakes the keys that wait for `topic`.
     pub fn announce(&self, topic: impl Into<Topic>) {
-        let mut state = self.state.borrow_mut();
-        for (key, priority) in state.waiters.remove(&topic.into()).unwrap_or_default() {
-            state.add(key, priority);
-            self.changed.notify_one();
+        let (mut state, topic) = (self.state.borrow_mut(), topic.into());
+        for (key, priority) in state.waiters.remove(&topic).unwrap_or_default() {
+            if state.sole_topic_of.get(&key).is_none_or(|sole| *sole == topic) {
+                state.add(key, priority);
+                self.changed.notify_one();
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use crate::engine::Queue;
 use crate::translate::Rules;
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub(super) struct Memories {
 }
 
 #[derive(Default)]
-struct Memory(RefCell<HashMap<TypeId, Rc<dyn Any>>>);
+struct Memory(RefCell<BTreeMap<TypeId, Rc<dyn Any>>>);
 
 impl Memory {
     fn get<T: Default + 'static>(&self) -> Rc<T> {

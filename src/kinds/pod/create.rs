@@ -4,6 +4,7 @@ use super::decide::{self, Facts, Step};
 use super::gate::check::Gate;
 use super::notes::Spare;
 use super::original::Pod;
+use super::settled::{self, Settled};
 use super::translate::{self, Surroundings, projections, update, waiting};
 use super::{facts, notes, placement, references, tokens};
 use crate::api::{Kind, Object};
@@ -83,13 +84,12 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     if let Some(node) = facts::daemon_node(&pod.value) {
         placement::require_lasting_mirror(job, pod, node).await?;
     }
-    if let (Err(_), Some(obstacle)) =
-        (super_namespace::ready(job), obstacles::of(&job.cx, &super_namespace::key(&job.key.namespace)))
-    {
+    let namespace = super_namespace::ready(job);
+    if let (Err(_), Some(obstacle)) = (&namespace, obstacles::of(&job.cx, &super_namespace::key(&job.key.namespace))) {
         let message = format!("The pod waits for its namespace: {}", obstacle.message);
         report::event(job, &pod.object, Reason::WaitingForDependency, &message).await;
     }
-    let (namespace, copies) = (super_namespace::ready(job)?, slot::destination(job, Kind::POD)?);
+    let (namespace, copies) = (namespace?, slot::destination(job, Kind::POD)?);
     let runtime_class = placement::runtime_class(job, pod).await?;
     let desired = |api_ip: Option<&str>| {
         let zone_label = node::all_have_zones(&job.cx).then_some(node::ZONE);
@@ -128,7 +128,11 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     let desired = desired(api_ip.as_deref());
     report::removed(job, &pod.object, &desired).await;
     let stored = report::refusal(job, &pod.object, write::create(&copies, &desired.copy).await).await?;
-    report::dropped(job, &pod.object, &desired.copy, &stored.value()?).await;
+    let stored = stored.value()?;
+    report::dropped(job, &pod.object, &desired.copy, &stored).await;
+    if let Some(settled) = Settled::on_new(&job.cx.rules.tenant, &pod.value, &desired, &stored) {
+        settled::keep(job, settled);
+    }
     Ok(())
 }
 

@@ -4,17 +4,17 @@ use super::gate::check::Gate;
 use super::original::Pod;
 use super::settled::{self, Settled};
 use super::translate::{self, Surroundings, projections, status, update, waiting};
-use super::{notes, references, tokens};
+use super::{binding, references, tokens};
 use crate::api::{self, Kind, Object};
 use crate::engine::Priority;
-use crate::kinds::{network_policy, node};
+use crate::kinds::network_policy;
 use crate::sync::slot::OurCopy;
 use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, both, obstacles, piecemeal, report};
-use crate::translate::event::Reason;
-use crate::translate::json::{each_mut, take, text};
+use crate::translate::json::{each_mut, put, take, text};
 use crate::translate::names;
-use serde_json::{Value, json};
+use serde_json::Value;
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
@@ -32,13 +32,13 @@ pub async fn follow(job: &Job, pod: &Pod, copy: &OurCopy, mut live: Value, last:
     };
     let is_settled = matches!(sent, Ok(true));
     let down = both(sent.map(drop), send_gates(job, pod, copy, &live).await);
-    let up = match bind(job, pod, text(&live["spec"]["nodeName"])).await {
+    let up = match binding::require(job, pod, text(&live["spec"]["nodeName"])).await {
         Ok(()) => bring_status(job, &pod.value, &live, down.is_ok(), &refused).await,
         Err(unbound) => Err(unbound),
     };
     if is_settled {
         let settled = match (&down, &up) {
-            (Ok(()), Ok(Some(stored))) => settled.after_status(stored, &live),
+            (Ok(()), Ok(Some(stored))) => settled.after_status(&pod.value, stored, &live),
             _ => settled,
         };
         settled::keep(job, settled);
@@ -179,37 +179,6 @@ async fn replace_part(
     Ok(())
 }
 
-/// Binds the tenant's pod to its copy's node. `Ok` means that this version of the pod can take a status.
-async fn bind(job: &Job, pod: &Pod, node: &str) -> Result {
-    if node.is_empty() {
-        return Ok(());
-    }
-    if !text(&pod.value["spec"]["nodeName"]).is_empty() {
-        notes::with(&job.cx, &pod.object.uid, |notes| notes.bound_at = None);
-        return Ok(());
-    }
-    if notes::with(&job.cx, &pod.object.uid, |notes| notes.bound_at) != Some(pod.object.version) {
-        node::require_mirror(job, node)?;
-        node::touch(&job.cx, node);
-        let (namespace, name) = (&job.key.namespace, &job.key.name);
-        let binding =
-            json!({"metadata": {"name": **name, "uid": pod.object.uid}, "target": {"kind": "Node", "name": node}});
-        let bound = job.cx.tenant.post(Kind::POD, namespace, name, "binding", &binding).await;
-        let bound = bound.map_err(Error::from).inspect_err(|_| job.originals(Kind::POD).doubt(namespace, name));
-        if let Some(error) = bound.as_ref().err().filter(|error| error.is_refusal()) {
-            let message = format!(
-                "The pod runs, but this cluster refuses to bind it to its node: {}",
-                report::in_tenant_words(job, error)
-            );
-            report::event(job, &pod.object, Reason::NodeMismatch, &message).await;
-        }
-        bound?;
-        notes::with(&job.cx, &pod.object.uid, |notes| notes.bound_at = Some(pod.object.version));
-    }
-    // The watch brings the bound pod, which saves a read.
-    Err(Error::Waiting)
-}
-
 /// Compares with the tenant's live status, which its node controller may have changed.
 /// Returns the pod as stored, if the whole status was written.
 pub async fn bring_status(
@@ -221,31 +190,44 @@ pub async fn bring_status(
 ) -> Result<Option<Value>> {
     let explained = |pod: &'_ Value| (!refused.is_empty()).then(|| waiting::show_containers(pod, refused));
     let target = status::due(&job.cx.rules.tenant, explained(pod).as_ref().unwrap_or(pod), copy, current);
-    if known_to_tenant(job, &target) == pod["status"] {
+    if *known_to_tenant(job, &target) == pod["status"] {
         return Ok(None);
     }
-    let pods = job.originals(Kind::POD);
-    let plan = |pod: &Value| status::up(&job.cx.rules.tenant, explained(pod).as_ref().unwrap_or(pod), copy, current);
-    match write::converge(job, pods, Part::Status, pod, plan).await {
-        Ok(Some(stored)) => {
-            job.cx.memory::<UnknownFields>().0.borrow_mut().extend(status::unknown_fields(&target, &stored["status"]));
+    let (pods, mut next) = (job.originals(Kind::POD), pod.clone());
+    put(&mut next, "status", target);
+    if !write::is_due(job, pods, Part::Status, pod, &next) {
+        return Ok(None);
+    }
+    let target = &next["status"];
+    match write::replace(pods, Part::Status, &next).await {
+        Ok(stored) => {
+            let stored = stored.value()?;
+            let again = (stored["status"] != *target).then(|| {
+                job.cx
+                    .memory::<UnknownFields>()
+                    .0
+                    .borrow_mut()
+                    .extend(status::unknown_fields(target, &stored["status"]));
+                status::up(&job.cx.rules.tenant, explained(&stored).as_ref().unwrap_or(&stored), copy, current)
+            });
+            write::remember(job, pods, Part::Status, &stored, again.as_ref().unwrap_or(&stored));
             Ok(Some(stored))
         }
         Err(error) if error.api().is_some_and(api::Error::is_invalid) => {
             tracing::debug!(error = error.to_string(), "the tenant takes only part of the status");
-            let basic = |pod: &Value| status::basic(pod, &target);
+            let basic = |pod: &Value| status::basic(pod, target);
             write::converge(job, pods, Part::Status, pod, basic).await.map(|_| None)
         }
-        other => other,
+        Err(error) => Err(error),
     }
 }
 
 /// Without this, a restart would offer an older tenant the same unknown fields again, for every pod.
-fn known_to_tenant(job: &Job, status: &Value) -> Value {
-    let mut status = status.clone();
+fn known_to_tenant<'a>(job: &Job, status: &'a Value) -> Cow<'a, Value> {
+    let mut status = Cow::Borrowed(status);
     for path in job.cx.memory::<UnknownFields>().0.borrow().iter() {
         let (parent, field) = path.rsplit_once('/').unwrap_or(("", path));
-        each_mut(&mut status, parent, &mut |holder| drop(take(holder, field)));
+        each_mut(status.to_mut(), parent, &mut |holder| drop(take(holder, field)));
     }
     status
 }

@@ -1,5 +1,6 @@
 //! Pods. `docs/contributor/pod-path.md` follows one through these files.
 
+mod binding;
 mod create;
 mod decide;
 mod declare;

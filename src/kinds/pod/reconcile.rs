@@ -3,11 +3,11 @@
 use super::decide::{self, Facts, Step};
 use super::original::Pod;
 use super::settled::{self, Settled};
-use super::{create, end, facts, follow, notes};
-use crate::api::Kind;
-use crate::kinds::network_policy;
+use super::{binding, create, end, facts, follow, notes};
+use crate::api::{Kind, Object};
+use crate::kinds::{network_policy, node};
 use crate::sync::slot::{self, OurCopy, Slot, Unlisted};
-use crate::sync::{Job, Result, both, large};
+use crate::sync::{Error, Job, Result, both, large};
 use crate::translate::names;
 use jiff::Timestamp;
 
@@ -26,13 +26,10 @@ pub async fn reconcile(job: &Job) -> Result {
         (Some(pod), Slot::Ours(copy)) => network_policy::is_labelled_rightly(&job.cx, pod, &copy.object),
         _ => false,
     });
-    if let (Some(pod), Slot::Ours(copy)) = (&original, &slot)
-        && let Some(settled) = settled.and_then(|settled| settled.past_own_write(pod, &copy.object))
-        // A missing token Secret is the one other reason for a wake that changes neither version.
-        && job.cx.caches.peek_copy(Kind::SECRET, &job.key.namespace, &names::token_secret(&pod.uid)).is_some()
+    if let (Some(pod), Slot::Ours(copy), Some(settled)) = (&original, &slot, settled)
+        && let Some(result) = without_parsing(job, pod, copy, settled).await
     {
-        settled::keep(job, settled);
-        return Ok(());
+        return result;
     }
     let pod = match (original, &slot) {
         (Some(object), _) => Pod { value: object.value()?, object },
@@ -51,6 +48,30 @@ pub async fn reconcile(job: &Job) -> Result {
         notes::forget(&job.cx, &pod.object.uid);
     }
     result
+}
+
+/// The result of the run, where the last one has found out all that it takes.
+async fn without_parsing(job: &Job, pod: &Object, copy: &OurCopy, settled: Settled) -> Option<Result> {
+    if let Some(settled) = settled.past_own_write(pod, &copy.object)
+        // A missing token Secret is the one other reason for a wake that changes neither version.
+        && job.cx.caches.peek_copy(Kind::SECRET, &job.key.namespace, &names::token_secret(&pod.uid)).is_some()
+    {
+        settled::keep(job, settled);
+        return Some(Ok(()));
+    }
+    if copy.object.deleting || copy.of != *pod.uid {
+        return None;
+    }
+    if !binding::is_on_its_way(job, pod) {
+        let node = settled.is_new(pod).then(|| node::node_of(&copy.object))??;
+        node::require_mirror(job, &node).ok()?;
+        if let Err(error) = binding::write(job, pod, &node).await {
+            return Some(Err(error));
+        }
+    }
+    // The bound pod wakes the key, and that run sees to all else that has changed.
+    settled::keep(job, settled);
+    Some(Err(Error::Waiting))
 }
 
 async fn without_copy(job: &Job, pod: &Pod, is_blocked: bool) -> Result {

@@ -101,7 +101,13 @@ impl<'a> Gate<'a> {
         let waits = || format!("The pod waits for a token of ServiceAccount {account}");
         match obstacles::of(&self.job.cx, tokens) {
             Some(obstacle) => self.hold(tokens, obstacle.reason, &obstacle.message).await,
-            None => self.hold_quietly(tokens, Reason::WaitingForToken, waits).await,
+            None => {
+                // The reads beside it mostly end sooner, and one look after the tokens finds all their verdicts.
+                if self.is_first_look {
+                    self.job.cx.queue.add_only_on(&self.job.key, tokens);
+                }
+                self.hold_quietly(tokens, Reason::WaitingForToken, waits).await
+            }
         }
     }
 

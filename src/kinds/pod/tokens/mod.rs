@@ -3,6 +3,7 @@
 mod reconcile;
 mod renewal;
 mod translate;
+mod written;
 
 pub use reconcile::{declare, key};
 pub use translate::{all_due, first_expiry, lacks_node, owner};

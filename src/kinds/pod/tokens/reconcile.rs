@@ -1,7 +1,8 @@
 //! When a pod has its token Secret, and the requests that fill it.
 
-use super::renewal::Renewal;
+use super::renewal::{Renewal, set_timer};
 use super::translate::{self, Minted, Schedule};
+use super::written::{self, Written};
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Flow, Key, Priority};
 use crate::kinds::pod::notes::{self, Spare};
@@ -60,6 +61,8 @@ pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
 
 async fn reconcile(job: &Job) -> Result {
     let (started, owed) = (Instant::now(), order::is_owed(job));
+    // Taken by every run, so that it cannot outlive its Secret.
+    let written = written::take(job);
     let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
     let pod = served_pod(job, pod_name, uid)?;
     let unlisted = if owed { Unlisted::AskServer } else { Unlisted::Wait };
@@ -89,6 +92,13 @@ async fn reconcile(job: &Job) -> Result {
             confirm_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
             cache.delete(&secret, None).await?;
         }
+        return Ok(());
+    }
+    let now = Timestamp::now();
+    if let Some((written, secret)) = written.zip(secret.as_ref()).filter(|_| !order::is_owed(job))
+        && written.holds(&pod, secret, now)
+    {
+        set_timer(&job.cx.queue, &job.key, &written.schedule, now);
         return Ok(());
     }
     let value = pod.value()?;
@@ -158,12 +168,21 @@ async fn keep_current(
         destination()?;
         mint(job, pod, text(&spec["serviceAccountName"]), key, request).await
     };
+    let mut new_version = None;
     let store = async |schedule: Schedule, minted: &[Minted]| {
         let body = translate::secret(&job.cx.rules.tenant, &pod.name, uid, schedule, minted);
-        store(job, pod, uid, &*destination()?, secret.as_deref(), body).await
+        let stored = store(job, pod, uid, &*destination()?, secret.as_deref(), body).await?;
+        new_version = Some(stored.version);
+        Ok(stored.value()?)
     };
     let renewal = Renewal { spec, is_ending: pod.deleting, stored: stored.as_ref(), now: Timestamp::now() };
-    renewal.run(&job.cx.queue, &job.key, issue, store).await
+    let schedule = renewal.run(&job.cx.queue, &job.key, issue, store).await?;
+    if let Some(secret_version) = new_version
+        && projections::requests(spec).iter().all(|(name, _)| schedule.contains_key(name))
+    {
+        written::keep(job, Written { pod_version: pod.version, secret_version, schedule });
+    }
+    Ok(())
 }
 
 /// Creates the Secret, or patches the one that is there. Returns it as stored.
@@ -174,7 +193,7 @@ async fn store(
     cache: &Cache,
     secret: Option<&Object>,
     mut body: Value,
-) -> Result<Value> {
+) -> Result<Object> {
     let write = match secret {
         Some(secret) => {
             *at(&mut body, "metadata/resourceVersion") = secret.version.to_string().into();
@@ -192,7 +211,7 @@ async fn store(
         let reason = if has_copy(job, &pod.name, uid) { Reason::TokenRequestFailed } else { Reason::CopyRefused };
         report::event_on(job, Kind::POD, pod, reason, &message).await;
     }
-    Ok(written?.value()?)
+    written
 }
 
 async fn mint(job: &Job, pod: &Object, account: &str, key: &str, request: &Request) -> Result<Minted> {

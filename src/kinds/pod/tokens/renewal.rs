@@ -21,13 +21,14 @@ pub struct Renewal<'a> {
 
 impl Renewal<'_> {
     /// Has `issue` make the tokens that are missing or due and `store` write them, and sets the timer of `key`.
+    /// Returns what the Secret then holds.
     pub async fn run(
         &self,
         queue: &Queue,
         key: &Key,
         issue: impl AsyncFn(&str, &Request) -> Result<Minted>,
         store: impl AsyncFnOnce(Schedule, &[Minted]) -> Result<Value>,
-    ) -> Result {
+    ) -> Result<Schedule> {
         let held = self.stored.map(schedule).unwrap_or_default();
         let (mut minted, mut outcome) = (Vec::new(), Ok(()));
         for (name, request) in projections::requests(self.spec) {
@@ -41,26 +42,22 @@ impl Renewal<'_> {
             }
         }
         let held = if minted.is_empty() { held } else { schedule(&store(held, &minted).await?) };
-        self.set_timer(queue, key, &held);
-        outcome
+        set_timer(queue, key, &held, self.now);
+        outcome.map(|()| held)
     }
 
     fn is_due(&self, times: &Times) -> bool {
         times.renew <= self.now.as_second() || times.unbound && self.spec["nodeName"].is_string() && !self.is_ending
     }
+}
 
-    /// A token that is overdue has failed, and is left to the backoff.
-    fn set_timer(&self, queue: &Queue, key: &Key, schedule: &Schedule) {
-        let waits =
-            schedule.values().filter_map(|times| u32::try_from(times.renew.saturating_sub(self.now.as_second())).ok());
-        if let Some(seconds) = waits.filter(|seconds| *seconds > 0).min() {
-            let into_this_second = Duration::from_nanos(self.now.subsec_nanosecond().unsigned_abs().into());
-            queue.add_at(
-                key.clone(),
-                Instant::now() + Duration::from_secs(seconds.into()) - into_this_second,
-                Priority::Urgent,
-            );
-        }
+/// A token that is overdue has failed, and is left to the backoff.
+pub fn set_timer(queue: &Queue, key: &Key, schedule: &Schedule, now: Timestamp) {
+    let waits = schedule.values().filter_map(|times| u32::try_from(times.renew.saturating_sub(now.as_second())).ok());
+    if let Some(seconds) = waits.filter(|seconds| *seconds > 0).min() {
+        let into_this_second = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
+        let when = Instant::now() + Duration::from_secs(seconds.into()) - into_this_second;
+        queue.add_at(key.clone(), when, Priority::Urgent);
     }
 }
 

@@ -4,9 +4,11 @@ use super::scheduling::NODE_TERMS;
 use crate::translate::json::{array, at, each_mut, fields, find, fingerprint, items, overlay, put, retain, take, text};
 use crate::translate::pieces::Seams;
 use crate::translate::sent::{self, Sent, UNSETTLED};
+use foldhash::quality::RandomState;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
 const LISTS: [&str; 2] = ["initContainers", "containers"];
 /// These can change only while the pod has scheduling gates.
@@ -52,13 +54,19 @@ pub fn has_same_images(copy: &Value, pod: &Value) -> bool {
 
 /// Stays the same for as long as the updates of this copy from this pod would: binding and status do not count.
 pub fn basis(pod: &Value, live: &Value) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for object in [pod, live] {
-        for (part, ignored) in [("metadata", "resourceVersion"), ("spec", "nodeName")] {
-            Vec::from_iter(fields(&object[part]).filter(|(name, _)| *name != ignored)).hash(&mut hasher);
-        }
-    }
-    hasher.finish()
+    // Seeded at random, so that a tenant cannot hide a change behind an equal hash.
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    HASHER.hash_one([pod, live].map(basis_fields))
+}
+
+/// Whether two versions of a pod give the same [`basis`].
+pub fn has_same_basis(one: &Value, other: &Value) -> bool {
+    basis_fields(one) == basis_fields(other)
+}
+
+fn basis_fields(pod: &Value) -> [Vec<(&String, &Value)>; 2] {
+    [("metadata", "resourceVersion"), ("spec", "nodeName")]
+        .map(|(part, ignored)| Vec::from_iter(fields(&pod[part]).filter(|(name, _)| *name != ignored)))
 }
 
 /// Which parts differ between what was sent and what is desired.
