@@ -217,6 +217,34 @@ async fn a_refused_binding_is_reported_and_tried_again() {
 }
 
 #[tokio::test]
+async fn a_binding_that_a_restore_undoes_unseen_is_made_again() {
+    let super_ = PlaneSpec::default().controller_flag("--controllers=*,-nodelifecycle");
+    let rig = Rig::isolated(PlaneSpec::default(), super_).await;
+    rig.super_.create(NODE, named("node")).await;
+    let ns = rig.namespace("unbound").await;
+    ns.tenant.create(POD, pod("app")).await;
+    let copied = rig.syncer().start().await;
+    ns.super_.wait_exists(POD, "app").await;
+    drop(copied);
+    rig.tenant.save_etcd().await;
+
+    let tenant = rig.tenant.proxy();
+    let _syncer = rig.syncer().tenant_kubeconfig(tenant.kubeconfig()).start().await;
+    // Its copy shows that the syncer's first lists are over.
+    ns.tenant.create(POD, pod("later")).await;
+    ns.super_.wait_exists(POD, "later").await;
+    let lists = tenant.inject(Fault::Hold, |request| request.is("list", POD));
+    let events = tenant.inject(Fault::CutWatch, |request| request.is("watch", POD));
+    ns.super_.try_post(POD, "app/binding", merged(named("app"), json!({"target": {"name": "node"}}))).await.unwrap();
+    ns.tenant.wait(POD, "app", |pod| pod["spec"]["nodeName"] == "node").await;
+    lists.wait_hits(1).await;
+    rig.tenant.restore_etcd().await;
+    assert_eq!(ns.tenant.get(POD, "app").await["spec"].get("nodeName"), None);
+    drop((events, lists));
+    ns.tenant.wait(POD, "app", |pod| pod["spec"]["nodeName"] == "node").await;
+}
+
+#[tokio::test]
 async fn a_waiting_pods_tokens_go_only_after_an_event_says_why() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let proxy = rig.tenant.proxy();

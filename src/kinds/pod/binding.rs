@@ -3,11 +3,13 @@
 use super::notes;
 use super::original::Pod;
 use crate::api::{Kind, Object};
+use crate::engine::{Key, Priority};
 use crate::kinds::node;
-use crate::sync::{Error, Job, Result, report};
+use crate::sync::{Context, Error, Job, Result, report};
 use crate::translate::event::Reason;
 use crate::translate::json::text;
 use serde_json::json;
+use std::sync::Arc;
 
 /// Binds the pod if its copy has a node. `Ok` means that this version of the pod can take a status.
 pub async fn require(job: &Job, pod: &Pod, node: &str) -> Result {
@@ -29,6 +31,15 @@ pub async fn require(job: &Job, pod: &Pod, node: &str) -> Result {
 /// Whether this version of the pod is from before its binding, which the watch is about to bring.
 pub fn is_on_its_way(job: &Job, pod: &Object) -> bool {
     notes::with(&job.cx, &pod.uid, |notes| notes.bound_at) == Some(pod.version)
+}
+
+/// A restore may have undone a binding that the watch never told of. The list then shows no change.
+pub fn recheck_after_list(cx: &Context, _: Kind, _: &Arc<str>) {
+    for pod in cx.caches.originals(Kind::POD).all() {
+        if notes::with(cx, &pod.uid, |notes| notes.bound_at.take()).is_some() {
+            cx.queue.add(Key::down(Kind::POD, pod.namespace.clone(), pod.name.clone()), Priority::Fresh);
+        }
+    }
 }
 
 /// The node must have its mirror.

@@ -3,7 +3,7 @@
 use super::inspect::Pods;
 use super::reconcile::reconcile;
 use super::translate::projections;
-use super::{notes, references, tokens};
+use super::{binding, notes, references, tokens};
 use crate::api::Kind;
 use crate::engine::{Change, Flow, Key, Priority};
 use crate::kinds::node;
@@ -21,6 +21,7 @@ pub fn declare() -> Declaration {
         .on_change(Place::Copies, Kind::POD, copy_changed)
         .wakes(Place::Tenant, Kind::POD, hurry_if_unbound)
         .after_list(Place::Copies, Kind::SECRET, wake_pods_without_tokens)
+        .after_list(Place::Tenant, Kind::POD, binding::recheck_after_list)
         .before_term(notes::begin_term)
         .needs(Right::to(Place::Tenant, "delete", "pods"))
         .needs(Right::to(Place::Tenant, "create", "pods/binding"))
