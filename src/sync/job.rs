@@ -6,8 +6,12 @@ use super::obstacles::Obstacle;
 use crate::api::{Kind, Object};
 use crate::engine::{Cache, Key, Priority, Topic};
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use tokio::time::Instant;
+
+/// What each key's last run has left for its next.
+type Handovers<T> = RefCell<HashMap<Key, T>>;
 
 pub struct Job {
     pub cx: Rc<Context>,
@@ -51,6 +55,16 @@ impl Job {
     /// Has the next news of `needed` wake this job ahead of other work.
     pub fn wake_on(&self, needed: &Key) {
         self.cx.queue.add_on(&self.key, needed, Priority::Urgent);
+    }
+
+    /// Leaves `findings` for this key's next run in this term.
+    pub fn hand_on<T: 'static>(&self, findings: T) {
+        self.cx.term_memory::<Handovers<T>>().borrow_mut().insert(self.key.clone(), findings);
+    }
+
+    /// What the last run has [handed on](Self::hand_on). Every run must take it, so that it cannot outlive its object.
+    pub fn take_over<T: 'static>(&self) -> Option<T> {
+        self.cx.term_memory::<Handovers<T>>().borrow_mut().remove(&self.key)
     }
 
     /// What this run has reported to be in its object's way so far.

@@ -4,7 +4,7 @@ use super::decide::{self, Facts, Step};
 use super::gate::check::Gate;
 use super::notes::Spare;
 use super::original::Pod;
-use super::settled::{self, Settled};
+use super::settled::Settled;
 use super::translate::{self, Surroundings, projections, update, waiting};
 use super::{facts, notes, placement, references, tokens};
 use crate::api::{Kind, Object};
@@ -131,7 +131,7 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     let stored = stored.value()?;
     report::dropped(job, &pod.object, &desired.copy, &stored).await;
     if let Some(settled) = Settled::on_new(&job.cx.rules.tenant, &pod.value, &desired, &stored) {
-        settled::keep(job, settled);
+        job.hand_on(settled);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::gate::check::Gate;
 use super::original::Pod;
-use super::settled::{self, Settled};
+use super::settled::Settled;
 use super::translate::{self, Surroundings, projections, status, update, waiting};
 use super::{binding, references, tokens};
 use crate::api::{self, Kind, Object};
@@ -41,7 +41,7 @@ pub async fn follow(job: &Job, pod: &Pod, copy: &OurCopy, mut live: Value, last:
             (Ok(()), Ok(Some(stored))) => settled.after_status(&pod.value, stored, &live),
             _ => settled,
         };
-        settled::keep(job, settled);
+        job.hand_on(settled);
     }
     both(both(down, up.map(drop)), if refused.is_empty() { Ok(()) } else { Err(Error::StillRefused) })
 }

@@ -2,7 +2,7 @@
 
 use super::decide::{self, Facts, Step};
 use super::original::Pod;
-use super::settled::{self, Settled};
+use super::settled::Settled;
 use super::{binding, create, end, facts, follow, notes};
 use crate::api::{Kind, Object};
 use crate::kinds::{network_policy, node};
@@ -12,8 +12,7 @@ use crate::translate::names;
 use jiff::Timestamp;
 
 pub async fn reconcile(job: &Job) -> Result {
-    // Taken by every run, so that it cannot outlive its pod.
-    let settled = settled::take(job);
+    let settled: Option<Settled> = job.take_over();
     let _room = large::room(job).await;
     let original = job.original().await?;
     // After a restart, a new pod does not wait for the list of all the others.
@@ -56,7 +55,7 @@ async fn without_parsing(job: &Job, pod: &Object, copy: &OurCopy, settled: Settl
         // A missing token Secret is the one other reason for a wake that changes neither version.
         && job.cx.caches.peek_copy(Kind::SECRET, &job.key.namespace, &names::token_secret(&pod.uid)).is_some()
     {
-        settled::keep(job, settled);
+        job.hand_on(settled);
         return Some(Ok(()));
     }
     if copy.object.deleting || copy.of != *pod.uid {
@@ -70,7 +69,7 @@ async fn without_parsing(job: &Job, pod: &Object, copy: &OurCopy, settled: Settl
         }
     }
     // The bound pod wakes the key, and that run sees to all else that has changed.
-    settled::keep(job, settled);
+    job.hand_on(settled);
     Some(Err(Error::Waiting))
 }
 

@@ -2,14 +2,10 @@
 
 use super::translate::{status, update};
 use crate::api::Object;
-use crate::engine::Key;
-use crate::sync::Job;
 use crate::translate::json::text;
 use crate::translate::names::TenantName;
 use crate::translate::{Desired, sent};
 use serde_json::{Value, json};
-use std::cell::RefCell;
-use std::collections::HashMap;
 
 /// The run had nothing to send down, and nothing to say about that.
 #[derive(Clone, Copy)]
@@ -68,17 +64,6 @@ impl Settled {
     pub fn past_own_write(self, pod: &Object, copy: &Object) -> Option<Self> {
         (self.own_write == Some([pod.version, copy.version])).then_some(Self { own_write: None, ..self })
     }
-}
-
-#[derive(Default)]
-struct ByPod(RefCell<HashMap<Key, Settled>>);
-
-pub fn take(job: &Job) -> Option<Settled> {
-    job.cx.term_memory::<ByPod>().0.borrow_mut().remove(&job.key)
-}
-
-pub fn keep(job: &Job, settled: Settled) {
-    job.cx.term_memory::<ByPod>().0.borrow_mut().insert(job.key.clone(), settled);
 }
 
 #[cfg(test)]

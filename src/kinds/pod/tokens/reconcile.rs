@@ -2,7 +2,7 @@
 
 use super::renewal::{Renewal, set_timer};
 use super::translate::{self, Minted, Schedule};
-use super::written::{self, Written};
+use super::written::Written;
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Flow, Key, Priority};
 use crate::kinds::pod::notes::{self, Spare};
@@ -61,8 +61,7 @@ pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
 
 async fn reconcile(job: &Job) -> Result {
     let (started, owed) = (Instant::now(), order::is_owed(job));
-    // Taken by every run, so that it cannot outlive its Secret.
-    let written = written::take(job);
+    let written: Option<Written> = job.take_over();
     let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
     let pod = served_pod(job, pod_name, uid)?;
     let unlisted = if owed { Unlisted::AskServer } else { Unlisted::Wait };
@@ -180,7 +179,7 @@ async fn keep_current(
     if let Some(secret_version) = new_version
         && projections::requests(spec).iter().all(|(name, _)| schedule.contains_key(name))
     {
-        written::keep(job, Written { pod_version: pod.version, secret_version, schedule });
+        job.hand_on(Written { pod_version: pod.version, secret_version, schedule });
     }
     Ok(())
 }

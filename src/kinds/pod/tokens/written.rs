@@ -2,11 +2,7 @@
 
 use super::translate::Schedule;
 use crate::api::Object;
-use crate::engine::Key;
-use crate::sync::Job;
 use jiff::Timestamp;
-use std::cell::RefCell;
-use std::collections::HashMap;
 
 /// A token Secret that has all of its pod's tokens.
 pub struct Written {
@@ -25,17 +21,6 @@ impl Written {
                 .values()
                 .all(|it| it.renew > now.as_second() && (!it.unbound || is_same(self.pod_version, pod)))
     }
-}
-
-#[derive(Default)]
-struct ByKey(RefCell<HashMap<Key, Written>>);
-
-pub fn take(job: &Job) -> Option<Written> {
-    job.cx.term_memory::<ByKey>().0.borrow_mut().remove(&job.key)
-}
-
-pub fn keep(job: &Job, written: Written) {
-    job.cx.term_memory::<ByKey>().0.borrow_mut().insert(job.key.clone(), written);
 }
 
 #[cfg(test)]
