@@ -57,9 +57,6 @@ pub async fn write(job: &Job, pod: &Object, node: &str) -> Result {
         report::event(job, pod, Reason::NodeMismatch, &message).await;
     }
     bound?;
-    // The pod may have gone meanwhile, and the note would then stay for ever.
-    if job.originals(Kind::POD).peek(namespace, name).is_some_and(|now| now.uid == pod.uid) {
-        notes::with(&job.cx, &pod.uid, |notes| notes.bound_at = Some(pod.version));
-    }
+    notes::with(&job.cx, &pod.uid, |notes| notes.bound_at = Some(pod.version));
     Ok(())
 }

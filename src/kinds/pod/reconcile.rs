@@ -10,6 +10,7 @@ use crate::sync::slot::{self, OurCopy, Slot, Unlisted};
 use crate::sync::{Error, Job, Result, both, large};
 use crate::translate::names;
 use jiff::Timestamp;
+use std::rc::Rc;
 
 pub async fn reconcile(job: &Job) -> Result {
     let settled: Option<Settled> = job.take_over();
@@ -21,32 +22,37 @@ pub async fn reconcile(job: &Job) -> Result {
     let slot =
         slot::find(job, &job.key, original.is_some(), if hurries { Unlisted::AskServer } else { Unlisted::Wait })
             .await?;
-    let settled = settled.filter(|_| match (&original, &slot) {
-        (Some(pod), Slot::Ours(copy)) => network_policy::is_labelled_rightly(&job.cx, pod, &copy.object),
-        _ => false,
-    });
-    if let (Some(pod), Slot::Ours(copy), Some(settled)) = (&original, &slot, settled)
-        && let Some(result) = without_parsing(job, pod, copy, settled).await
-    {
-        return result;
-    }
     let pod = match (original, &slot) {
-        (Some(object), _) => Pod { value: object.value()?, object },
+        (Some(pod), _) => pod,
         (None, Slot::Ours(orphan)) => return end::delete_orphan(job, orphan).await,
         (None, _) => return Ok(()),
     };
-    let result = match slot {
+    let result = with_original(job, pod.clone(), slot, settled).await;
+    // The pod may have gone during an await, and this run's notes would then stay for ever.
+    if job.originals(Kind::POD).peek(&job.key.namespace, &job.key.name).is_none_or(|now| now.uid != pod.uid) {
+        notes::forget(&job.cx, &pod.uid);
+    }
+    result
+}
+
+async fn with_original(job: &Job, object: Rc<Object>, slot: Slot, settled: Option<Settled>) -> Result {
+    let settled = settled.filter(|_| match &slot {
+        Slot::Ours(copy) => network_policy::is_labelled_rightly(&job.cx, &object, &copy.object),
+        _ => false,
+    });
+    if let (Slot::Ours(copy), Some(settled)) = (&slot, settled)
+        && let Some(result) = without_parsing(job, &object, copy, settled).await
+    {
+        return result;
+    }
+    let pod = Pod { value: object.value()?, object };
+    match slot {
         Slot::Ours(copy) if copy.of == *pod.object.uid => with_copy(job, &pod, &copy, settled).await,
         Slot::Ours(orphan) => {
             both(end::delete_orphan(job, &orphan).await, create::wait_for_name(job, &pod, &orphan).await)
         }
         slot => without_copy(job, &pod, matches!(slot, Slot::Foreign(_))).await,
-    };
-    // The pod may have gone during an await, and this run's notes would then stay for ever.
-    if job.originals(Kind::POD).peek(&job.key.namespace, &job.key.name).is_none_or(|now| now.uid != pod.object.uid) {
-        notes::forget(&job.cx, &pod.object.uid);
     }
-    result
 }
 
 /// The result of the run, where the last one has found out all that it takes.
