@@ -195,30 +195,20 @@ pub async fn bring_status(
     }
     let (pods, mut next) = (job.originals(Kind::POD), pod.clone());
     put(&mut next, "status", target);
-    if !write::is_due(job, pods, Part::Status, pod, &next) {
-        return Ok(None);
-    }
     let target = &next["status"];
-    match write::replace(pods, Part::Status, &next).await {
-        Ok(stored) => {
-            let stored = stored.value()?;
-            let again = (stored["status"] != *target).then(|| {
-                job.cx
-                    .memory::<UnknownFields>()
-                    .0
-                    .borrow_mut()
-                    .extend(status::unknown_fields(target, &stored["status"]));
-                status::up(&job.cx.rules.tenant, explained(&stored).as_ref().unwrap_or(&stored), copy, current)
-            });
-            write::remember(job, pods, Part::Status, &stored, again.as_ref().unwrap_or(&stored));
-            Ok(Some(stored))
-        }
+    let again = |stored: &Value| {
+        (stored["status"] != *target).then(|| {
+            job.cx.memory::<UnknownFields>().0.borrow_mut().extend(status::unknown_fields(target, &stored["status"]));
+            status::up(&job.cx.rules.tenant, explained(stored).as_ref().unwrap_or(stored), copy, current)
+        })
+    };
+    match write::converge_on(job, pods, Part::Status, pod, &next, again).await {
         Err(error) if error.api().is_some_and(api::Error::is_invalid) => {
             tracing::debug!(error = error.to_string(), "the tenant takes only part of the status");
             let basic = |pod: &Value| status::basic(pod, target);
             write::converge(job, pods, Part::Status, pod, basic).await.map(|_| None)
         }
-        Err(error) => Err(error),
+        written => written,
     }
 }
 

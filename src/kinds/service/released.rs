@@ -37,7 +37,7 @@ pub fn has_any_of(cx: &Context, original: &Value) -> bool {
 }
 
 /// Whether just one of a dual-stack Service's ClusterIPs may be free yet. A server that grants one and refuses the
-/// other keeps the first allocated to nobody, for minutes.
+/// other keeps the first allocated to nobody, until its repair loop frees that.
 pub fn may_have_half_of(cx: &Context, original: &Value) -> bool {
     items(&original["spec"]["clusterIPs"]).len() > 1 && has_within(cx, original, PAIR_TIME)
 }
