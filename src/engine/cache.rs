@@ -69,6 +69,8 @@ pub enum Intent {
 /// Hears of everything that changes a cache, whatever the source.
 pub trait Observer {
     fn changed(&self, change: &Change<'_>);
+    /// After a break in the watch, an object still looks as it did before a write to it. A restore may have undone that.
+    fn unchanged(&self, _object: &Object) {}
     /// A list is complete.
     fn listed(&self) {}
     /// A watch that had failed goes on without a list.
@@ -279,6 +281,17 @@ impl Cache {
 
     pub(super) fn finish_list(&self) {
         self.update(false, Store::finish_list);
+        self.report_unchanged();
         self.observer.listed();
+    }
+
+    pub(super) fn finish_resuming(&self) {
+        self.report_unchanged();
+        self.observer.resumed();
+    }
+
+    fn report_unchanged(&self) {
+        let objects = self.store.borrow_mut().take_unchanged();
+        objects.iter().for_each(|object| self.observer.unchanged(object));
     }
 }

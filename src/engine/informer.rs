@@ -62,7 +62,7 @@ async fn list_and_follow<G, F: Future<Output = G>>(
             return;
         }
         cache.watched.set(true);
-        cache.observer.resumed();
+        cache.finish_resuming();
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Store {
     /// The objects that the running list has shown so far.
     listing: Option<HashSet<Name>>,
     doubts: HashSet<Name>,
+    /// Held objects that have been in doubt, and have not changed here since.
+    unchanged: HashSet<Name>,
     /// Changes when a list starts or ends, or a watch resumes: versions from before may belong to another history.
     epoch: u64,
     listed: bool,
@@ -83,11 +85,18 @@ impl Store {
 
     /// Returns whether the doubt is new.
     pub fn doubt(&mut self, namespace: &str, name: &str) -> bool {
+        self.unchanged.extend(self.get(namespace, name).as_deref().map(name_of));
         self.doubts.insert((namespace.into(), name.into()))
     }
 
     pub fn trust(&mut self, namespace: &str, name: &str) {
         self.doubts.remove(&(namespace.into(), name.into()));
+    }
+
+    /// The objects for which a restore may have undone a write before the watch told of it. They look as they did.
+    pub fn take_unchanged(&mut self) -> Vec<Rc<Object>> {
+        let names = std::mem::take(&mut self.unchanged);
+        names.iter().filter_map(|(namespace, name)| self.get(namespace, name)).collect()
     }
 
     pub fn start_list(&mut self) {
@@ -165,12 +174,14 @@ impl Store {
     }
 
     fn put(&mut self, object: Object) -> Difference {
+        self.unchanged.remove(&name_of(&object));
         let new = Rc::new(self.slimmed(object).packed());
         let old = self.namespaces.entry(new.namespace.clone()).or_default().insert(new.name.clone(), new.clone());
         Difference { object: new.clone(), old, new: Some(new) }
     }
 
     fn remove(&mut self, last: Rc<Object>) -> Difference {
+        self.unchanged.remove(&name_of(&last));
         let old = self.get(&last.namespace, &last.name);
         if let Some(objects) = self.namespaces.get_mut(&last.namespace) {
             objects.remove(&last.name);
@@ -257,6 +268,23 @@ mod tests {
         store.watched_deletion(object("x", 2));
         store.answered_absent(store.epoch(), "ns", "a");
         assert!(store.is_certain("ns", "a"));
+    }
+
+    #[test]
+    fn a_write_that_the_store_never_saw_is_named_once_even_after_a_read() {
+        let mut store = listed([object("x", 1)]);
+        store.doubt("ns", "a");
+        store.answered(store.epoch(), object("x", 1));
+        assert!(store.is_certain("ns", "a"));
+        assert_eq!([store.take_unchanged().len(), store.take_unchanged().len()], [1, 0]);
+
+        store.doubt("ns", "a");
+        store.watched(object("x", 2));
+        assert!(store.unchanged.is_empty());
+        store.answered_absent(store.epoch(), "ns", "a");
+        assert_eq!(store.unchanged.len(), 1);
+        store.watched_deletion(object("x", 3));
+        assert!(store.unchanged.is_empty());
     }
 
     #[test]

@@ -68,6 +68,10 @@ impl Observer for Router {
         self.wake(&cx, change.object, seen.priority);
     }
 
+    fn unchanged(&self, object: &Object) {
+        self.cx.upgrade().iter().for_each(|cx| self.wake(cx, object, Priority::Background));
+    }
+
     fn listed(&self) {
         let Some(cx) = self.cx.upgrade() else { return };
         for namespace in [&self.namespace, &"".into()] {

@@ -245,6 +245,32 @@ async fn a_binding_that_a_restore_undoes_unseen_is_made_again() {
 }
 
 #[tokio::test]
+async fn a_deletion_that_a_restore_undoes_unseen_is_made_again() {
+    let rig = Rig::isolated(PlaneSpec::default(), PlaneSpec::default()).await;
+    let ns = rig.namespace("revived").await;
+    ns.tenant.create(SECRET, secret("doomed", &[])).await;
+    let copied = rig.syncer().start().await;
+    let copy = ns.super_.wait_exists(SECRET, "doomed").await;
+    drop(copied);
+    rig.super_.save_etcd().await;
+
+    let proxy = rig.super_.proxy();
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    // Its copy shows that the syncer's first lists are over.
+    ns.tenant.create(SECRET, secret("later", &[])).await;
+    ns.super_.wait_exists(SECRET, "later").await;
+    let lists = proxy.inject(Fault::Hold, |request| request.is("list", SECRET));
+    let events = proxy.inject(Fault::CutWatch, |request| request.is("watch", SECRET));
+    ns.tenant.delete(SECRET, "doomed").await;
+    ns.super_.wait_gone(SECRET, "doomed").await;
+    lists.wait_hits(1).await;
+    rig.super_.restore_etcd().await;
+    assert_eq!(ns.super_.get(SECRET, "doomed").await, copy);
+    drop((events, lists));
+    ns.super_.wait_gone(SECRET, "doomed").await;
+}
+
+#[tokio::test]
 async fn a_waiting_pods_tokens_go_only_after_an_event_says_why() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let proxy = rig.tenant.proxy();
