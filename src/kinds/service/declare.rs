@@ -22,7 +22,7 @@ pub fn declare() -> Declaration {
         .on_change(Place::Copies, Kind::SERVICE, uncopied::changed)
         .on_change(Place::Copies, Kind::SERVICE, directory::service_changed)
         .on_change(Place::Copies, Kind::ENDPOINT_SLICE, directory::slice_changed)
-        .on_change(Place::Copies, Kind::ENDPOINT_SLICE, leftovers::slice_changed)
+        .wakes(Place::Copies, Kind::ENDPOINT_SLICE, leftovers::wake_service)
         .wakes(Place::Tenant, Kind::SERVICE, announce_api)
         .wakes(Place::Copies, Kind::SERVICE, announce_api)
         .wakes(Place::Copies, Kind::SERVICE, reservation::wake_holder)

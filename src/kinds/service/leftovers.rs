@@ -8,7 +8,7 @@ use super::directory;
 use super::slice_labels::Labels;
 use super::translate::selects_pods;
 use crate::api::{Kind, Object};
-use crate::engine::{Change, Key, Priority};
+use crate::engine::{Key, Priority};
 use crate::sync::{Context, Job, Result, Seen};
 use crate::translate::marks::Marks;
 use serde_json::Value;
@@ -21,8 +21,10 @@ pub fn is_derived(cx: &Context, object: &Object) -> bool {
 }
 
 /// A controller's last write can come after the selector has gone.
-pub fn slice_changed(cx: &Context, Seen { namespace, .. }: &Seen<'_>, change: &Change<'_>) {
-    let Some(slice) = change.new.filter(|slice| is_derived(cx, slice)) else { return };
+pub fn wake_service(cx: &Context, Seen { namespace, object: slice, .. }: &Seen<'_>) {
+    if !is_derived(cx, slice) {
+        return;
+    }
     let name = Labels::of(slice).service;
     let copy = cx.caches.peek_copy(Kind::SERVICE, namespace, &name);
     if copy.and_then(|copy| copy.value().ok()).is_some_and(|copy| !selects_pods(&copy)) {
@@ -53,8 +55,11 @@ pub async fn remove(job: &Job, copy: &Value) -> Result {
     if let Some(endpoints) = endpoints.filter(|endpoints| is_derived(&job.cx, endpoints)) {
         job.cx.super_.delete(Kind::ENDPOINTS, &endpoints, None).await?;
     }
+    let Some(cache) = job.cx.caches.copies(Kind::ENDPOINT_SLICE, &job.key.namespace) else { return Ok(()) };
     for slice in slices.iter().filter(|slice| Labels::of(slice).is_selected()) {
-        job.cx.super_.delete(Kind::ENDPOINT_SLICE, slice, None).await?;
+        let deleted = cache.delete(slice, None).await;
+        cache.forget_doubt(&slice.namespace, &slice.name);
+        deleted?;
     }
     Ok(())
 }
