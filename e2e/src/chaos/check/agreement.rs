@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Findings, Invariant, needs};
-use crate::chaos::history::{History, Id, Position, Side, is_deleting, is_finished, origin};
+use crate::chaos::history::{History, Id, Position, Side, Step, is_deleting, is_finished, origin};
 use crate::kinds::{CLAIM, CONFIG_MAP, NAMESPACE, POD, SECRET, SERVICE, VOLUME};
 use crate::objects::{is_ready, items, text, uid};
 
@@ -75,6 +75,7 @@ impl Moment<'_> {
             "secrets" | "configmaps" => require(copy["data"] == original["data"], "the data differ"),
             "services" => service(original, copy),
             "persistentvolumeclaims" => {
+                require(is_held(original) || is_deleting(original) || is_kept, "it lacks the finalizer")?;
                 require(original["status"]["phase"] == "Bound" || is_deleting(original) || is_kept, "it is not bound")
             }
             "pods" => self.pod(id, original, copy),
@@ -135,12 +136,19 @@ impl Moment<'_> {
         require(has_reason, "a copy is left over")
     }
 
-    /// Whether a claim's original vanished in a restore, or its copy came back in one.
+    /// Whether a claim's original vanished in a restore, or went without the finalizer that a restore had taken, or
+    /// its copy came back in one.
     fn is_kept(&self, id: &Id, copy: &Value) -> bool {
         let life = self.history.original_steps(id, copy, Position::END);
         let is_revived = self.history.was_set_back(id, origin(copy));
-        !is_deleting(copy) && life.last().is_some_and(|step| step.gone && (step.position.revision == 0 || is_revived))
+        let lost_finalizer = life.iter().rev().take_while(|step| !is_held(&step.object)).any(|step| step.is_restored());
+        let is_unseen = |end: &&Step| end.gone && (end.position.revision == 0 || is_revived || lost_finalizer);
+        !is_deleting(copy) && life.last().is_some_and(is_unseen)
     }
+}
+
+fn is_held(claim: &Value) -> bool {
+    items(&claim["metadata"]["finalizers"]).contains(&"syncer.internal/claim".into())
 }
 
 fn service(original: &Value, copy: &Value) -> Verdict {

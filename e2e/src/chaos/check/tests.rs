@@ -309,6 +309,23 @@ fn a_difference_a_leftover_lateness_or_a_write_loop_breaks_the_fifth() {
 }
 
 #[test]
+fn a_deleted_claims_copy_may_stay_only_if_a_restore_took_the_finalizer() {
+    let bare = object("d", json!({"status": {"phase": "Bound"}}));
+    let held = merged(bare.clone(), json!({"metadata": {"finalizers": ["syncer.internal/claim"]}}));
+    let restored = |claim: &Value| {
+        let mut story = Story::new();
+        story.copied(CLAIM, &held).restore(CLAIM, claim, false);
+        story
+    };
+    restored(&bare).tenant_deletes(CLAIM, &bare).calm(32).is_sound();
+    restored(&bare).tenant(CLAIM, &held).calm(32).is_sound();
+    restored(&bare).calm(32).breaks(&[Convergence]);
+    restored(&bare).tenant(CLAIM, &held).tenant_deletes(CLAIM, &bare).calm(32).breaks(&[Convergence]);
+    restored(&held).tenant_deletes(CLAIM, &bare).calm(32).breaks(&[Convergence]);
+    Story::new().copied(CLAIM, &bare).tenant_deletes(CLAIM, &bare).calm(32).breaks(&[Convergence]);
+}
+
+#[test]
 fn a_timeline_shows_both_sides_in_order() {
     let mut story = Story::new();
     story.copied(SECRET, &secret("1")).tenant(SECRET, &secret("2"));
