@@ -37,7 +37,7 @@ pub struct Store {
     /// The objects that the running list has shown so far.
     listing: Option<HashSet<Name>>,
     doubts: HashSet<Name>,
-    /// Held objects that have been in doubt, and have not changed here since.
+    /// Held objects that have been in doubt, or whose answer was not taken in, and that have not changed here since.
     unchanged: HashSet<Name>,
     /// Changes when a list starts or ends, or a watch resumes: versions from before may belong to another history.
     epoch: u64,
@@ -85,7 +85,7 @@ impl Store {
 
     /// Returns whether the doubt is new.
     pub fn doubt(&mut self, namespace: &str, name: &str) -> bool {
-        self.unchanged.extend(self.get(namespace, name).as_deref().map(name_of));
+        self.await_change(namespace, name);
         self.doubts.insert((namespace.into(), name.into()))
     }
 
@@ -148,6 +148,7 @@ impl Store {
     /// Takes in the answer to a request that was sent in `epoch`.
     pub fn answered(&mut self, epoch: u64, object: Object) -> Option<Difference> {
         if epoch != self.epoch || self.listing.is_some() || !self.listed || object.version == 0 {
+            self.await_change(&object.namespace, &object.name);
             return None;
         }
         self.trust(&object.namespace, &object.name);
@@ -166,6 +167,10 @@ impl Store {
         } else if epoch == self.epoch && self.listing.is_none() {
             self.trust(namespace, name);
         }
+    }
+
+    fn await_change(&mut self, namespace: &str, name: &str) {
+        self.unchanged.extend(self.get(namespace, name).as_deref().map(name_of));
     }
 
     fn is_ahead_of(&self, object: &Object) -> bool {
@@ -285,6 +290,16 @@ mod tests {
         assert_eq!(store.unchanged.len(), 1);
         store.watched_deletion(object("x", 3));
         assert!(store.unchanged.is_empty());
+    }
+
+    #[test]
+    fn an_answer_that_was_not_taken_in_is_named_if_the_list_lacks_it() {
+        let mut store = listed([object("x", 1)]);
+        store.start_list();
+        store.answered(store.epoch(), object("x", 2));
+        store.list_item(object("x", 1));
+        store.finish_list();
+        assert_eq!(store.take_unchanged().len(), 1);
     }
 
     #[test]

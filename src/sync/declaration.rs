@@ -122,6 +122,7 @@ impl Declaration {
                 original_of(cx, seen).into_iter().for_each(|key| cx.queue.add(key, seen.priority));
             })
             .after_list(Place::Copies, kind, wake_originals_without_copies)
+            .after_list(Place::Tenant, kind, wake_copies_without_originals)
             .needs(Right::to(Place::Tenant, READ, kind.resource()))
             .needs(Right::to(Place::Copies, READ_WRITE, kind.resource()))
     }
@@ -263,6 +264,19 @@ fn original_of(cx: &Context, seen: &Seen<'_>) -> Option<Key> {
     let origin = marks::origin(&cx.rules.tenant, kind, object);
     let name = origin.as_ref().map_or_else(|| names::original_name(&object.name), |origin| &origin.name);
     (names::copy_name(kind, name) == *object.name).then(|| Key::down(kind, namespace.clone(), name))
+}
+
+/// A copy can be made from a read that the cache has not taken in, and its original can go before the list.
+fn wake_copies_without_originals(cx: &Context, kind: Kind, _: &Arc<str>) {
+    for (namespace, copies) in cx.caches.all_copies(kind) {
+        let lacks_original = |name: &str| cx.caches.originals(kind).peek(&namespace, name).is_none();
+        for copy in copies.all().iter().filter(|copy| lacks_original(&copy.name)) {
+            let seen = Seen { kind, namespace: &namespace, object: copy, priority: Priority::Background };
+            if let Some(key) = original_of(cx, &seen).filter(|key| lacks_original(&key.name)) {
+                cx.queue.add(key, seen.priority);
+            }
+        }
+    }
 }
 
 fn wake_originals_without_copies(cx: &Context, kind: Kind, namespace: &Arc<str>) {

@@ -271,6 +271,31 @@ async fn a_deletion_that_a_restore_undoes_unseen_is_made_again() {
 }
 
 #[tokio::test]
+async fn a_copy_goes_with_an_original_that_no_list_or_watch_has_shown() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.tenant.proxy();
+    let _syncer = rig.syncer().tenant_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("brief").await;
+    ns.tenant.create(SECRET, secret("earlier", &[])).await;
+    ns.super_.wait_exists(SECRET, "earlier").await;
+    let lists = proxy.inject(Fault::Hold, |request| request.is("list", SECRET));
+    let events = proxy.inject(Fault::CutWatch, |request| request.is("watch", SECRET));
+    ns.tenant.create(SECRET, secret("brief", &[])).await;
+    lists.wait_hits(1).await;
+    ns.tenant.create(POD, pod("app").mount("/s", json!({"secret": {"secretName": "brief"}})).unschedulable()).await;
+    ns.super_.wait_exists(POD, "app").await;
+    // The copy's own event has the original read once more, which must be over before it goes.
+    let reads = || proxy.requests().iter().filter(|it| it.is("get", SECRET) && it.name == "brief").count();
+    eventually("a second read", async || ensure(reads() >= 2, reads())).await;
+    ns.tenant.create(POD, pod("later").unschedulable()).await;
+    ns.super_.wait_exists(POD, "later").await;
+    ns.tenant.delete(SECRET, "brief").await;
+    assert!(ns.super_.find(SECRET, "brief").await.is_some());
+    drop((events, lists));
+    ns.super_.wait_gone(SECRET, "brief").await;
+}
+
+#[tokio::test]
 async fn a_waiting_pods_tokens_go_only_after_an_event_says_why() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let proxy = rig.tenant.proxy();
