@@ -58,7 +58,20 @@ async fn logs_take_every_option() {
     let ns = Rig::shared().await.namespace("logs").await;
     let script = "if mkdir /state/ran 2>/dev/null; then echo crashed; exit 1; fi
         echo one; echo two; until [ -e /state/go ]; do sleep 0.2; done; echo three; sleep 9999";
-    ns.tenant.create(POD, pod("app").script(script).mount("/state", json!({"emptyDir": {}}))).await;
+    // A kubelet's garbage collector takes the crashed container if it happens to run while the next one starts.
+    eventually("the kubelet has kept a crashed container", async || {
+        ns.tenant.create(POD, pod("app").script(script).mount("/state", json!({"emptyDir": {}}))).await;
+        // It finds that container through the pod's status.
+        let has_restarted = |pod: &Value| is_ready(pod) && pod["status"]["containerStatuses"][0]["restartCount"] == 1;
+        ns.tenant.wait(POD, "app", has_restarted).await;
+        let direct = ns.super_.kubectl(&["logs", "app", "--previous"]).output().await;
+        if direct.stdout != "crashed\n" {
+            ns.tenant.delete(POD, "app").await;
+            ns.tenant.wait_gone(POD, "app").await;
+        }
+        ensure(direct.stdout == "crashed\n", direct.stderr)
+    })
+    .await;
     let logs = |options: &[&str]| ns.tenant.kubectl(&["logs", "app"]).args(options);
     let await_logs = async |options: &[&str], expected: &str| {
         eventually(format!("logs {options:?} are {expected:?}"), async || {
@@ -66,8 +79,6 @@ async fn logs_take_every_option() {
         })
         .await
     };
-    // A kubelet finds the previous container through the pod's status.
-    ns.tenant.wait(POD, "app", |pod| is_ready(pod) && pod["status"]["containerStatuses"][0]["restartCount"] == 1).await;
     await_logs(&[], "one\ntwo\n").await;
     assert_eq!(logs(&["--previous"]).run().await, "crashed\n");
     assert_eq!(logs(&["--tail=1"]).run().await, "two\n");
