@@ -58,7 +58,7 @@ async fn with_original(job: &Job, object: Rc<Object>, slot: Slot, settled: Optio
 /// The result of the run, where the last one has found out all that it takes.
 async fn without_parsing(job: &Job, pod: &Object, copy: &OurCopy, settled: Settled) -> Option<Result> {
     if let Some(settled) = settled.past_own_write(pod, &copy.object)
-        // A missing token Secret is the one other reason for a wake that changes neither version.
+        // A missing token Secret takes work although neither version has changed.
         && job.cx.caches.peek_copy(Kind::SECRET, &job.key.namespace, &names::token_secret(&pod.uid)).is_some()
     {
         job.hand_on(settled);
