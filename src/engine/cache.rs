@@ -100,7 +100,7 @@ pub struct Cache {
     pub(super) observer: Box<dyn Observer>,
     /// Somebody else has been writing: trust nothing until the next list is in.
     pub(super) distrusted: Cell<bool>,
-    pub(super) watched: Cell<bool>,
+    pub(super) watched_since: Cell<Option<Instant>>,
     pub(super) failed_at: Cell<Option<Instant>>,
     pub(super) relist: Notify,
 }
@@ -108,8 +108,8 @@ pub struct Cache {
 impl Cache {
     pub fn new(cluster: Cluster, scope: Scope, observer: impl Observer + 'static) -> Self {
         let (store, observer) = (RefCell::new(Store::new(scope.slim)), Box::new(observer));
-        let (distrusted, watched, failed_at) = Default::default();
-        Self { cluster, scope, store, observer, distrusted, watched, failed_at, relist: Notify::new() }
+        let (distrusted, watched_since, failed_at) = Default::default();
+        Self { cluster, scope, store, observer, distrusted, watched_since, failed_at, relist: Notify::new() }
     }
 
     /// Whether the first list is in.
@@ -124,7 +124,12 @@ impl Cache {
 
     /// Whether it has been listed, or proved right, since its watch last failed.
     pub fn is_watched(&self) -> bool {
-        self.watched.get()
+        self.watched_since().is_some()
+    }
+
+    /// When that was.
+    pub fn watched_since(&self) -> Option<Instant> {
+        self.watched_since.get()
     }
 
     /// Whether a watch that ran has failed after `then`.
@@ -244,7 +249,7 @@ impl Cache {
     pub fn reset(&self) {
         self.clear();
         self.store.borrow_mut().unlist();
-        self.watched.set(false);
+        self.watched_since.set(None);
     }
 
     /// Lists again, and has [`Self::current`] ask the server until then.

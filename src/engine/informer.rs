@@ -52,7 +52,7 @@ async fn list_and_follow<G, F: Future<Output = G>>(
     loop {
         let began = Instant::now();
         let error = follower.follow(resumed).await;
-        cache.watched.set(false);
+        cache.watched_since.set(None);
         cache.failed_at.set(Some(Instant::now()));
         if began.elapsed() > HEALTHY {
             failures.backoff = Backoff::starting_at(FIRST_RETRY);
@@ -61,7 +61,7 @@ async fn list_and_follow<G, F: Future<Output = G>>(
         if resumed.is_none() {
             return;
         }
-        cache.watched.set(true);
+        cache.watched_since.set(Some(Instant::now()));
         cache.finish_resuming();
     }
 }
@@ -95,7 +95,7 @@ impl<'a> Follower<'a> {
             return Err(Error::Undecodable(cache.cluster.side));
         }
         cache.distrusted.set(false);
-        cache.watched.set(true);
+        cache.watched_since.set(Some(Instant::now()));
         cache.finish_list();
         Ok(Self { cache, trail: Trail::new(line, position.parse().unwrap_or(0)), position })
     }

@@ -4,12 +4,13 @@
 //! the original and any write that this calls for. One verdict serves every pod seen before its read started.
 
 use super::context::Context;
-use super::error::Result;
+use super::error::{Error, Result};
 use super::job::Job;
 use super::report;
 use super::verdict::Verdict;
 use super::verdicts::Verdicts;
-use crate::engine::{Key, Priority};
+use crate::api::Object;
+use crate::engine::{Cache, Key, Priority};
 use std::cell::RefCell;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -35,6 +36,21 @@ pub fn known(job: &Job, needed: &Key, seen: Instant) -> Option<Verdict> {
 /// Whether this run must end in a verdict, and so may not trust the tenant's cache.
 pub fn is_owed(job: &Job) -> bool {
     job.cx.queue.is_awaited(&job.key) || job.cx.memory::<Given>().0.borrow().is_provisional(&job.key)
+}
+
+/// Fails unless the copy of this name is as `shown`. For a run that has found nothing to write, and so has no answer
+/// to go by: an outdated list misleads the cache until its watch has caught up.
+pub async fn confirm_copy(job: &Job, cache: &Cache, name: &str, shown: Option<&Object>) -> Result {
+    let is_proved = |since: Instant| matches!(known(job, &job.key, since), Some(Verdict::Copied | Verdict::Absent));
+    // Without a watch, `shown` is the server's answer.
+    if cache.watched_since().is_none_or(is_proved) {
+        return Ok(());
+    }
+    // The doubt outlives an answer that the cache cannot take in, so later verdicts may trust the cache.
+    cache.doubt(&cache.scope.namespace, name);
+    let live = cache.current(&cache.scope.namespace, name).await?;
+    let is_as_shown = live.map(|live| live.version) == shown.map(|shown| shown.version);
+    if is_as_shown { Ok(()) } else { Err(Error::Behind("the cache of copies")) }
 }
 
 /// Publishes the result of a run that began at `started`.

@@ -33,6 +33,13 @@ impl OurCopy {
 }
 
 impl Slot {
+    pub fn object(&self) -> Option<&Object> {
+        match self {
+            Self::Empty => None,
+            Self::Foreign(object) | Self::Ours(OurCopy { object, .. }) => Some(object),
+        }
+    }
+
     pub fn occupant(&self) -> Occupant<'_> {
         match self {
             Self::Empty => Occupant::Nothing,

@@ -1,9 +1,9 @@
 //! What happens around the lists that fill the syncer's caches.
 
 use e2e::prelude::*;
-use e2e::proxy::ApiRequest;
+use e2e::proxy::{ApiRequest, Injection};
 
-use crate::content::content;
+use crate::content::{content, holds};
 
 #[tokio::test]
 async fn a_deletion_that_no_watch_shows_is_found_by_the_next_list() {
@@ -123,4 +123,80 @@ async fn once_a_watch_has_failed_no_pod_goes_on_what_the_cache_says_of_a_copy() 
         ns.super_.wait_exists(POD, name).await;
         assert!(ns.super_.find(SECRET, name).await.is_some(), "the pod {name} has overtaken its Secret");
     }
+}
+
+/// Restarts the syncer, so that it takes the copies of Secrets to be as they were at `revision` while the faults last.
+async fn restart_in_the_past(syncer: &mut Syncer, proxy: &Proxy, ns: &Namespace, revision: u64) -> [Injection; 2] {
+    let faults = [(Fault::StaleList(revision), "list"), (Fault::HoldEvents, "watch")];
+    let faults = faults.map(|(fault, verb)| proxy.inject(fault, move |request| request.is(verb, SECRET)));
+    let before = proxy.requests().len();
+    syncer.respawn();
+    eventually("the outdated list is in", async || {
+        let requests = proxy.requests().split_off(before);
+        ensure(requests.iter().any(|it| it.is("watch", SECRET) && it.namespace == ns.super_name), "not yet")
+    })
+    .await;
+    faults
+}
+
+#[tokio::test]
+async fn no_pod_goes_on_what_an_outdated_list_says_of_a_copy() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let mut syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("outdated").await;
+    let set = async |value| ns.tenant.patch(SECRET, "reverted", content(SECRET, "reverted", value)).await;
+    ns.tenant.create(SECRET, content(SECRET, "reverted", "1")).await;
+    let past = revision(&ns.super_.wait_exists(SECRET, "reverted").await);
+    set("2").await;
+    ns.super_.wait(SECRET, "reverted", |copy| holds(SECRET, copy, "2")).await;
+    ns.tenant.create(SECRET, content(SECRET, "deleted", "1")).await;
+    ns.super_.wait_exists(SECRET, "deleted").await;
+
+    // The originals go back to what the list will show of their copies.
+    syncer.kill();
+    set("1").await;
+    ns.tenant.delete(SECRET, "deleted").await;
+    let _faults = restart_in_the_past(&mut syncer, &proxy, &ns, past).await;
+    for name in ["reverted", "deleted"] {
+        let reader = pod(name).env_from(json!({"secretRef": {"name": name, "optional": true}}));
+        ns.tenant.create(POD, reader.unschedulable()).await;
+        ns.super_.wait_exists(POD, name).await;
+    }
+    let is_reverted = holds(SECRET, &ns.super_.get(SECRET, "reverted").await, "1");
+    assert_eq!((is_reverted, ns.super_.find(SECRET, "deleted").await), (true, None));
+
+    // One read has proved the cache right, so further pods cost none.
+    let before = proxy.requests().len();
+    ns.tenant.create(POD, pod("next").env_from(json!({"secretRef": {"name": "reverted"}})).unschedulable()).await;
+    ns.super_.wait_exists(POD, "next").await;
+    assert!(!proxy.requests().split_off(before).iter().any(|it| it.is("get", SECRET) && it.name == "reverted"));
+}
+
+#[tokio::test]
+async fn no_pod_goes_on_tokens_that_only_an_outdated_list_shows() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (tenant, super_) = (rig.tenant.proxy(), rig.super_.proxy());
+    let launch = rig.syncer().tenant_kubeconfig(tenant.kubeconfig()).super_kubeconfig(super_.kubeconfig());
+    let mut syncer = launch.start().await;
+    let ns = rig.namespace("phantom").await;
+    ns.super_.wait_exists(CONFIG_MAP, "syncer.internal.api").await;
+    // A refused pod gives up its tokens, once an Event says why it waits.
+    let keep_tokens = || tenant.inject(Fault::Refuse(500), |request| request.is("create", EVENT));
+    let (kept, refused) = (keep_tokens(), super_.inject(Fault::Refuse(422), |request| request.is("create", POD)));
+    let app = ns.tenant.create(POD, pod("app").unschedulable()).await;
+    let tokens = format!("syncer.internal.token.{}", uid(&app));
+    let past = revision(&ns.super_.wait_exists(SECRET, &tokens).await);
+    drop(kept);
+    ns.super_.wait_gone(SECRET, &tokens).await;
+
+    syncer.kill();
+    drop(refused);
+    let _kept = keep_tokens();
+    // A pod that has waited starts with a dry run.
+    let held = super_.inject(Fault::Hold, |request| request.is("create", POD));
+    let _faults = restart_in_the_past(&mut syncer, &super_, &ns, past).await;
+    drop(held);
+    ns.super_.wait_exists(POD, "app").await;
+    assert!(ns.super_.find(SECRET, &tokens).await.is_some(), "the pod has overtaken its tokens");
 }

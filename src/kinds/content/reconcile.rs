@@ -8,6 +8,7 @@ use crate::api::Object;
 use crate::sync::slot::{self, OurCopy, Slot, Unlisted};
 use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, Verdict, large, order, pairing, piecemeal, referenced, report, super_namespace};
+use crate::translate::names;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -70,6 +71,9 @@ async fn refresh(job: &Job, is_token: &mut Option<bool>) -> Result<Verdict> {
         pairing::confirm_tenant(&job.cx).await?;
         delete(job, copy).await?;
     }
+    if (step, &verdict) == (Step::Nothing, &Verdict::Absent) {
+        confirm(job, slot.object()).await?;
+    }
     let Some((original, value)) = original.zip(value).filter(|_| !matches!(step, Step::Delete | Step::Nothing)) else {
         return Ok(verdict);
     };
@@ -85,6 +89,11 @@ async fn refresh(job: &Job, is_token: &mut Option<bool>) -> Result<Verdict> {
         _ => write::create(&*slot::destination(job, job.key.kind)?, &desired).await.map(drop),
     };
     report::refusal(job, &original, written).await.map(|()| verdict)
+}
+
+async fn confirm(job: &Job, shown: Option<&Object>) -> Result {
+    let Some(cache) = job.cx.caches.copies(job.key.kind, &job.key.namespace) else { return Ok(()) };
+    order::confirm_copy(job, &cache, &names::copy_name(job.key.kind, &job.key.name), shown).await
 }
 
 /// A copy outlives a change of its original's UID, so a request that arrives late must not find it changed.
@@ -109,7 +118,7 @@ async fn update(job: &Job, original: &Object, copy: &OurCopy, desired: &Value) -
         pairing::confirm_tenant(&job.cx).await?;
     }
     let stored = match fix {
-        Fix::Nothing => return Ok(()),
+        Fix::Nothing => return confirm(job, Some(&copy.object)).await,
         Fix::Update(_) => {
             let next = translate::merge(&live, desired);
             let stored = write::replace(&copy.cache, Part::Body, &next).await;

@@ -104,8 +104,12 @@ async fn reconcile(job: &Job) -> Result {
     if is_finished(&value) || secret.is_none() && !owed && !has_copy(job, pod_name, uid) {
         return Ok(());
     }
-    keep_current(job, &pod, uid, &value["spec"], cache.zip(secret)).await?;
+    let held = cache.zip(secret);
+    let has_written = keep_current(job, &pod, uid, &value["spec"], held.clone()).await?;
     if order::is_owed(job) {
+        if let Some((cache, secret)) = held.filter(|_| !has_written) {
+            order::confirm_copy(job, &cache, &secret.name, Some(&secret)).await?;
+        }
         order::give(job, started, &Ok(Verdict::Copied), Some(true));
     }
     Ok(())
@@ -152,13 +156,14 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
     Ok(())
 }
 
+/// Returns whether that took a write.
 async fn keep_current(
     job: &Job,
     pod: &Object,
     uid: &str,
     spec: &Value,
     held: Option<(Rc<Cache>, Rc<Object>)>,
-) -> Result {
+) -> Result<bool> {
     let (cache, secret) = held.unzip();
     let stored = secret.as_deref().map(Object::value).transpose()?;
     // A running pod's tokens do not wait for a change to its namespace's set-up.
@@ -181,7 +186,7 @@ async fn keep_current(
     {
         job.hand_on(Written { pod_version: pod.version, secret_version, schedule });
     }
-    Ok(())
+    Ok(new_version.is_some())
 }
 
 /// Creates the Secret, or patches the one that is there. Returns it as stored.
