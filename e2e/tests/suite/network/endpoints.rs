@@ -94,6 +94,39 @@ async fn what_kubernetes_manages_is_not_copied_and_a_selector_can_come_and_go() 
 }
 
 #[tokio::test]
+async fn a_leftover_slice_that_a_restore_brings_back_unseen_is_deleted_again() {
+    let rig = Rig::isolated(PlaneSpec::default(), PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let mut syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("revived").await;
+    ns.tenant.create(SERVICE, service("web", json!({"selector": {"app": "web"}}))).await;
+    let slice = eventually("the controller's slice", async || {
+        ns.super_.list(ENDPOINT_SLICE).await.pop().ok_or_else(|| "none".into())
+    })
+    .await;
+    let kept = proxy.inject(Fault::Refuse(500), |request| request.is("delete", ENDPOINT_SLICE));
+    ns.tenant.patch(SERVICE, "web", json!({"spec": {"selector": null}})).await;
+    kept.wait_hits(1).await;
+    syncer.kill();
+    rig.super_.save_etcd().await;
+
+    let earlier = kept.hits();
+    syncer.respawn();
+    // By then the first lists are over, and have woken all that they wake.
+    kept.wait_hits(earlier + 8).await;
+    let lists = proxy.inject(Fault::Hold, |request| request.is("list", ENDPOINT_SLICE));
+    let events = proxy.inject(Fault::CutWatch, |request| request.is("watch", ENDPOINT_SLICE));
+    drop(kept);
+    ns.super_.wait_gone(ENDPOINT_SLICE, name(&slice)).await;
+    lists.wait_hits(1).await;
+    let late = proxy.inject(Fault::Hold, |request| request.is("delete", ENDPOINT_SLICE));
+    rig.super_.restore_etcd().await;
+    assert_eq!(uid(&ns.super_.get(ENDPOINT_SLICE, name(&slice)).await), uid(&slice));
+    drop((events, lists, late));
+    ns.super_.wait_gone(ENDPOINT_SLICE, name(&slice)).await;
+}
+
+#[tokio::test]
 async fn a_controllers_endpoints_that_no_watch_has_shown_are_not_called_foreign() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let proxy = rig.super_.proxy();
