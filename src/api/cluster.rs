@@ -5,9 +5,11 @@ use super::transport::{self, Lane, Transport};
 use super::{Error, Kind, Landmarks, Object, WriteSwitch};
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::sync::Arc;
+use tokio::time::Instant;
 
 /// One API server.
 #[derive(Clone)]
@@ -16,6 +18,7 @@ pub struct Cluster {
     pub transport: Transport,
     pub landmarks: Arc<Landmarks>,
     switch: Arc<WriteSwitch>,
+    away_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// A change to one object.
@@ -62,7 +65,12 @@ pub(super) fn read_collection(kind: Kind, namespace: &str, query: &[(&str, &str)
 
 impl Cluster {
     pub fn new(side: Side, transport: Transport, switch: Arc<WriteSwitch>) -> Self {
-        Self { side, transport, landmarks: Arc::default(), switch }
+        Self { side, transport, landmarks: Arc::default(), switch, away_at: Arc::default() }
+    }
+
+    /// Whether a request has found no server after `then`, as happens during a restore.
+    pub fn was_away_since(&self, then: Instant) -> bool {
+        self.away_at.lock().is_some_and(|at| at > then)
     }
 
     /// The same server, with writes that nothing stops.
@@ -170,6 +178,9 @@ impl Cluster {
     }
 
     pub(super) fn body_of(&self, answer: Result<Response<Bytes>, transport::Error>) -> Result<Bytes, Error> {
+        if matches!(answer.as_ref().map(|response| response.status().as_u16()), Err(_) | Ok(502..=504)) {
+            *self.away_at.lock() = Some(Instant::now());
+        }
         let response = answer.map_err(|cause| Error::Unreachable(self.side, cause))?;
         if response.status().is_success() {
             Ok(response.into_body())

@@ -132,9 +132,10 @@ impl Cache {
         self.watched_since.get()
     }
 
-    /// Whether a watch that ran has failed after `then`.
-    pub fn has_failed_since(&self, then: Instant) -> bool {
-        self.failed_at.get().is_some_and(|at| at > then)
+    /// Whether the cluster may have been restored after `then`. That breaks a watch, but only one that runs.
+    pub fn may_be_set_back_since(&self, then: Instant) -> bool {
+        let was_unwatched = self.watched_since().is_none_or(|since| since > then);
+        self.failed_at.get().is_some_and(|at| at > then) || was_unwatched && self.cluster.was_away_since(then)
     }
 
     /// The cached object, which may be behind.

@@ -85,6 +85,15 @@ async fn after_an_outage_the_list_of_namespaces_goes_first_and_a_new_pod_waits_f
     ns.super_.wait_exists(SECRET, "app").await;
 }
 
+fn reader(name: &str) -> Pod {
+    pod(name).env_from(json!({"secretRef": {"name": name}})).unschedulable()
+}
+
+fn claim(name: &str) -> Value {
+    let spec = json!({"storageClassName": "any", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    merged(named(name), json!({"spec": spec}))
+}
+
 /// A restore of the super cluster looks like this to the syncer, until it has listed again.
 #[tokio::test]
 async fn once_a_watch_has_failed_no_pod_goes_on_what_the_cache_says_of_a_copy() {
@@ -92,12 +101,10 @@ async fn once_a_watch_has_failed_no_pod_goes_on_what_the_cache_says_of_a_copy() 
     let proxy = rig.super_.proxy();
     let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
     let ns = rig.namespace("setback").await;
-    let reader = |name: &str| pod(name).env_from(json!({"secretRef": {"name": name}})).unschedulable();
     for name in ["new", "waiting"] {
         ns.tenant.create(SECRET, content(SECRET, name, "1")).await;
         ns.super_.wait_exists(SECRET, name).await;
     }
-    let claim = json!({"storageClassName": "any", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     ns.tenant
         .create(POD, reader("waiting").mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}})))
         .await;
@@ -118,11 +125,43 @@ async fn once_a_watch_has_failed_no_pod_goes_on_what_the_cache_says_of_a_copy() 
     }
     unlisted.wait_hits(1).await;
     ns.tenant.create(POD, reader("new")).await;
-    ns.tenant.create(CLAIM, merged(named("data"), json!({"spec": claim}))).await;
+    ns.tenant.create(CLAIM, claim("data")).await;
     for name in ["new", "waiting"] {
         ns.super_.wait_exists(POD, name).await;
         assert!(ns.super_.find(SECRET, name).await.is_some(), "the pod {name} has overtaken its Secret");
     }
+}
+
+/// Without a watch to break, only the server's absence tells of a restore.
+#[tokio::test]
+async fn no_verdict_outlasts_an_outage_that_comes_while_the_copies_are_not_watched() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).flag("--dependency-timeout=5s").start().await;
+    let _unlisted = proxy.inject(Fault::Refuse(429), |request| request.is("list", SECRET));
+    let ns = rig.namespace("unwatched").await;
+    let reader = |name| reader(name).spec(json!({"automountServiceAccountToken": false}));
+    for name in ["waiting", "failing"] {
+        ns.tenant.create(SECRET, content(SECRET, name, "1")).await;
+    }
+    let claimed = json!({"persistentVolumeClaim": {"claimName": "data"}});
+    ns.tenant.create(POD, reader("waiting").mount("/data", claimed)).await;
+    ns.super_.wait_exists(SECRET, "waiting").await;
+    ns.tenant.wait_event("waiting", "WaitingForDependency").await;
+
+    // Once the later pod has timed out, the first one's time is up too.
+    ns.super_.delete(SECRET, "waiting").await;
+    let outage = proxy.inject(Fault::Refuse(503), |request| request.is("get", SECRET) && request.name == "failing");
+    ns.tenant.create(POD, reader("failing")).await;
+    ns.super_.wait_exists(POD, "failing").await;
+    assert!(outage.hits() < 30, "{} attempts have had no pause between them", outage.hits());
+    drop(outage);
+
+    ns.tenant.create(CLAIM, claim("data")).await;
+    ns.super_.wait_exists(POD, "waiting").await;
+    assert!(ns.super_.find(SECRET, "waiting").await.is_some(), "the pod has overtaken its Secret");
+    let events = ns.tenant.events("waiting").await;
+    assert!(events.iter().all(|event| event["reason"] != "DependencyTimeout"), "{events:?}");
 }
 
 /// Restarts the syncer, so that it takes the copies of Secrets to be as they were at `revision` while the faults last.

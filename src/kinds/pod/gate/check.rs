@@ -32,13 +32,14 @@ impl<'a> Gate<'a> {
         // A second attempt comes later, and asks again.
         let seen = if never_copied { pod.object.seen } else { Instant::now() };
         let is_first_look = known.is_none();
-        let mut wait = known.unwrap_or_else(|| Wait::new(seen, Instant::now(), job.cx.settings.dependency_timeout));
+        let timeout = job.cx.settings.dependency_timeout;
+        let mut wait = known.unwrap_or_else(|| Wait::new(seen, Instant::now(), timeout));
         // The super cluster may have been restored, and have lost what the verdicts so far were about.
         let copies = [Kind::SECRET, Kind::CONFIG_MAP].map(|kind| job.cx.caches.copies(kind, &job.key.namespace));
-        if copies.iter().flatten().any(|cache| cache.has_failed_since(wait.seen)) {
-            wait.seen = Instant::now();
-            wait.passed.clear();
+        if copies.iter().flatten().any(|cache| cache.may_be_set_back_since(wait.proofs_after)) {
+            wait.start_over(Instant::now(), timeout);
         }
+        wait.is_deadline_running = false;
         Self { job, pod, container, wait, is_first_look, closed: false }
     }
 
@@ -82,6 +83,17 @@ impl<'a> Gate<'a> {
         self.job.cx.queue.add_at(self.job.key.clone(), when, Priority::Urgent);
     }
 
+    fn hold_until_deadline(&mut self, needed: &Key) {
+        self.wait.is_deadline_running = true;
+        self.hold_until(needed, self.wait.deadline);
+    }
+
+    /// No restore undoes a failure, and to ask again would retry it without a pause.
+    fn ask(&self, needed: &Key) -> Option<Verdict> {
+        let failure = order::known(self.job, needed, self.wait.seen).filter(|it| matches!(it, Verdict::Failed { .. }));
+        failure.or_else(|| order::ask(self.job, needed, self.wait.proofs_after))
+    }
+
     fn is_overdue(&self) -> bool {
         Instant::now() >= self.wait.deadline
     }
@@ -91,8 +103,8 @@ impl<'a> Gate<'a> {
         notes::with(&self.job.cx, &self.pod.object.uid, |notes| notes.spares_tokens = None);
         // The tokens' worker keeps trying, at its own pace.
         let verdict = match obstacles::of(&self.job.cx, tokens) {
-            Some(_) => order::known(self.job, tokens, self.wait.seen),
-            None => order::ask(self.job, tokens, self.wait.seen),
+            Some(_) => order::known(self.job, tokens, self.wait.proofs_after),
+            None => self.ask(tokens),
         };
         if verdict == Some(Verdict::Copied) {
             return;
@@ -115,7 +127,7 @@ impl<'a> Gate<'a> {
     pub async fn require_policies(&mut self) {
         let (job, reason) = (self.job, Reason::WaitingForDependency);
         let Some(barrier) = network_policy::barrier(&job.cx) else { return };
-        if order::ask(job, &barrier, self.wait.seen) != Some(Verdict::Copied) {
+        if self.ask(&barrier) != Some(Verdict::Copied) {
             let why = || "The pod waits for the NetworkPolicies that were written before it".to_owned();
             return self.hold_quietly(&barrier, reason, why).await;
         }
@@ -130,8 +142,8 @@ impl<'a> Gate<'a> {
     /// A Service without a copy, whose address the kubelet is to put into the pod's variables.
     pub fn prefer_service(&mut self, service: &Key) {
         let is_coming = !self.is_overdue() && obstacles::of(&self.job.cx, service).is_none();
-        if is_coming && order::ask(self.job, service, self.wait.seen).is_none() {
-            self.hold_until(service, self.wait.deadline);
+        if is_coming && self.ask(service).is_none() {
+            self.hold_until_deadline(service);
         }
     }
 
@@ -151,7 +163,7 @@ impl<'a> Gate<'a> {
         if job.cx.settings.dependency_timeout.is_zero() && !at_token_path && !self.find_token(key).await {
             return Ok(true);
         }
-        let verdict = order::ask(job, key, self.wait.seen);
+        let verdict = self.ask(key);
         // It takes parsing a Secret, and a verdict mostly makes it moot.
         let is_undecided = matches!(verdict, None | Some(Verdict::Failed { .. }));
         let known_as_token = is_undecided.then(|| self.known_as_token(key)).flatten();
@@ -183,7 +195,7 @@ impl<'a> Gate<'a> {
                 self.hold(key, Reason::WaitingForToken, &token(&format!(": {cause}"))).await
             }
             Ruling::HoldUntilDeadline { cause } => {
-                self.hold_until(key, self.wait.deadline);
+                self.hold_until_deadline(key);
                 if let Some(cause) = cause {
                     let message = format!("The pod waits for {named}: {cause}");
                     report::event(job, pod, Reason::WaitingForDependency, &message).await;
