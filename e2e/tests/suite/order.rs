@@ -169,6 +169,23 @@ async fn overtakers(rig: &Rig, count: usize) -> Vec<String> {
 }
 
 #[tokio::test]
+async fn the_read_for_an_earlier_pod_lets_no_later_one_go() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.tenant.proxy();
+    let _syncer = rig.syncer().tenant_kubeconfig(proxy.kubeconfig()).start().await;
+    let ns = rig.namespace("later").await;
+    let _blind = proxy.inject(Fault::HoldEvents, |request| request.is("watch", SECRET));
+    ns.tenant.create(SECRET, content(SECRET, "shared", "0")).await;
+    for version in ["first", "second"] {
+        ns.tenant.patch(SECRET, "shared", content(SECRET, "shared", version)).await;
+        ns.tenant.create(POD, pod(version).env_from(json!({"secretRef": {"name": "shared"}})).unschedulable()).await;
+        ns.super_.wait_exists(POD, version).await;
+        let copy = ns.super_.get(SECRET, "shared").await;
+        assert!(holds(SECRET, &copy, version), "the {version} pod has overtaken its Secret");
+    }
+}
+
+#[tokio::test]
 async fn a_pod_waits_for_a_failing_secret_until_the_timeout_and_for_a_deletion_too() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let (tenant, super_) = (rig.tenant.proxy(), rig.super_.proxy());
