@@ -11,6 +11,7 @@ mod engine;
 pub mod fuzz;
 mod hosting;
 mod kinds;
+mod pairing;
 mod serve;
 mod supervisor;
 mod sync;

@@ -7,11 +7,11 @@
 pub mod content;
 #[path = "../../src/kinds/pod/gate/decide.rs"]
 pub mod gate;
-#[path = "../../src/sync/occupant.rs"]
+#[path = "../../src/sync/flow/occupant.rs"]
 pub mod occupant;
 #[path = "../../src/kinds/pod/decide.rs"]
 pub mod pod;
-#[path = "../../src/sync/proof/decide.rs"]
+#[path = "../../src/sync/flow/proof/decide.rs"]
 pub mod proof;
-#[path = "../../src/sync/verdict.rs"]
+#[path = "../../src/sync/order/verdict.rs"]
 pub mod verdict;

@@ -6,7 +6,7 @@ use crate::api::kubeconfig::{Side, Source};
 use crate::api::transport::{Limits, RequestCounter, Transport};
 use crate::api::{self, Cluster, Object, WriteSwitch};
 use crate::engine::Backoff;
-use crate::sync::pairing::evidence;
+use crate::pairing::evidence;
 use crate::translate::pairing::Pairing;
 use std::sync::Arc;
 use std::time::Duration;

@@ -4,7 +4,7 @@
 
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::{Change, Flow, Key, Priority};
-use crate::sync::{Context, Declaration, Error, Job, Place, Result, Seen, following, report};
+use crate::sync::{Context, Declaration, Error, Job, Place, Result, Seen, copies, report};
 use crate::translate::event::Reason;
 use crate::translate::json::{items, put, text};
 use crate::translate::marks::{self, Marks};
@@ -128,7 +128,7 @@ fn askers(cx: &Context) -> BTreeMap<IpAddr, Vec<Rc<Object>>> {
 
 fn knows_all_pods(cx: &Context) -> bool {
     let (pods, namespaces) = (cx.caches.originals(Kind::POD), cx.caches.in_super(Kind::NAMESPACE));
-    let is_known = |pod: &Rc<Object>| following::follow(cx, Kind::POD, &pod.namespace).is_none_or(|it| it.is_listed());
+    let is_known = |pod: &Rc<Object>| copies::watch(cx, Kind::POD, &pod.namespace).is_none_or(|it| it.is_listed());
     pods.is_listed() && namespaces.is_listed() && pods.all().iter().all(is_known)
 }
 

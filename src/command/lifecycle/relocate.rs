@@ -7,7 +7,7 @@ use crate::command::connect::{self, Clusters};
 use crate::command::flags::Connection;
 use crate::command::named::Named;
 use crate::kinds;
-use crate::sync::pairing::evidence;
+use crate::pairing::evidence;
 use crate::sync::{Offers, Registry};
 use crate::terminal::Error;
 use crate::terminal::output::say;

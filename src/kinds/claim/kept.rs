@@ -10,7 +10,7 @@ use super::translate;
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Key};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, Seen, following, pairing, report, slot, super_namespace};
+use crate::sync::{Context, Error, Job, Result, Seen, copies, pairing, report, slot, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::text;
 use crate::translate::marks::{self, Marks};
@@ -86,7 +86,7 @@ impl Holder {
     }
 
     fn cache(&self, cx: &Context) -> Result<Rc<Cache>> {
-        following::follow(cx, Kind::CLAIM, &self.namespace).ok_or(Error::Behind("the super namespace"))
+        copies::watch(cx, Kind::CLAIM, &self.namespace).ok_or(Error::Behind("the super namespace"))
     }
 
     fn real_volume(&self) -> &str {

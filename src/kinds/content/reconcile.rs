@@ -8,14 +8,14 @@ use crate::api::Object;
 use crate::sync::slot::{self, OurCopy, Slot, Unlisted};
 use crate::sync::write::{self, Part};
 use crate::sync::{
-    Error, Job, Result, Verdict, large, order, pairing, piecemeal, referenced, report, share, super_namespace,
+    Error, Job, Result, Verdict, large, pairing, piecemeal, referenced, report, share, super_namespace, verdicts,
 };
 use crate::translate::names;
 use serde_json::Value;
 use tokio::time::Instant;
 
 pub async fn reconcile(job: &Job) -> Result {
-    let (started, owed) = (Instant::now(), order::is_owed(job));
+    let (started, owed) = (Instant::now(), verdicts::is_owed(job));
     let needed = owed || referenced::is_needed(&job.cx, &job.key);
     // A source that cannot be read must not keep what the tenant has from going down.
     let brought = upward::bring(job).await;
@@ -28,7 +28,7 @@ pub async fn reconcile(job: &Job) -> Result {
         (Ok(_) | Err(Error::Behind(_)), Err(error)) => Err(error),
         (result, _) => result,
     };
-    order::give(job, started, &result, is_token);
+    verdicts::give(job, started, &result, is_token);
     result.map(drop)
 }
 
@@ -102,12 +102,12 @@ async fn refresh(job: &Job, is_token: &mut Option<bool>) -> Result<Verdict> {
 
 async fn confirm(job: &Job, shown: Option<&Object>) -> Result {
     let Some(cache) = job.cx.caches.copies(job.key.kind, &job.key.namespace) else { return Ok(()) };
-    order::confirm_copy(job, &cache, &names::copy_name(job.key.kind, &job.key.name), shown).await
+    verdicts::confirm_copy(job, &cache, &names::copy_name(job.key.kind, &job.key.name), shown).await
 }
 
 /// A copy outlives a change of its original's UID, so a request that arrives late must not find it changed.
 async fn delete(job: &Job, copy: &OurCopy) -> Result {
-    order::withdraw(job);
+    verdicts::withdraw(job);
     Ok(copy.cache.delete_unchanged(&copy.object).await?)
 }
 

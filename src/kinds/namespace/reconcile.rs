@@ -4,7 +4,7 @@ use super::{leftovers, record, set_up, translate};
 use crate::api::{Kind, Object};
 use crate::engine::{Key, Priority};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, data, following, pairing, piecemeal, proof, report, super_namespace};
+use crate::sync::{Context, Error, Job, Result, copies, data, pairing, piecemeal, proof, report, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, object};
 use crate::translate::marks::{self, READY};
@@ -139,7 +139,7 @@ async fn delete(job: &Job, copy: &Object, was_ready: bool) -> Result {
                 "keeping a deleted namespace's copy for the data of a {kind}"
             );
             // The end of that copy wakes this key.
-            following::follow(&job.cx, *kind, &job.key.name);
+            copies::watch(&job.cx, *kind, &job.key.name);
             leftovers::wake_if_any(&job.cx, &job.key.name);
             return Ok(());
         }

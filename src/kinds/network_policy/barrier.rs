@@ -6,7 +6,7 @@
 use super::{isolation, opening, translate};
 use crate::api::{Kind, Object};
 use crate::engine::{Flow, Key, Priority};
-use crate::sync::{Context, Error, Job, Result, Verdict, following, obstacles, order, super_namespace};
+use crate::sync::{Context, Error, Job, Result, Verdict, copies, obstacles, super_namespace, verdicts};
 use crate::translate::status::has_finished;
 use crate::translate::{marks, names};
 use std::cell::RefCell;
@@ -56,12 +56,12 @@ pub fn wake(cx: &Context, namespace: &Arc<str>) {
 }
 
 pub async fn reconcile(job: &Job) -> Result {
-    if !order::is_owed(job) {
+    if !verdicts::is_owed(job) {
         return Ok(());
     }
     let started = Instant::now();
     let result = confirm(job).await.map(|()| Verdict::Copied);
-    order::give(job, started, &result, None);
+    verdicts::give(job, started, &result, None);
     result.map(drop)
 }
 
@@ -99,7 +99,7 @@ fn is_out_of_use(cx: &Context, namespace: &Arc<str>) -> bool {
 
 fn is_settled(cx: &Context, namespace: &Arc<str>) -> bool {
     let is_stuck = |key: Key| obstacles::of(cx, &key).is_some();
-    let [Some(copies), Some(pods)] = [KIND, Kind::POD].map(|kind| following::follow(cx, kind, namespace)) else {
+    let [Some(copies), Some(pods)] = [KIND, Kind::POD].map(|kind| copies::watch(cx, kind, namespace)) else {
         return true;
     };
     let originals = cx.caches.originals(KIND);

@@ -7,7 +7,7 @@ use super::services::Services;
 use super::translate;
 use crate::api::Kind;
 use crate::kinds::{name_server, service};
-use crate::sync::{Context, Result, following};
+use crate::sync::{Context, Result, copies};
 use crate::translate::json::{each, items, text};
 use crate::translate::marks::{self, CLUSTER_IP};
 use serde_json::Value;
@@ -91,7 +91,7 @@ pub(super) async fn services(cx: &Context) -> Result<Services> {
 /// its address out of the policies for a moment.
 async fn api_copy(cx: &Context) -> Result<Value> {
     let api = service::api_key();
-    let Some(cache) = following::follow(cx, api.kind, &api.namespace) else { return Ok(Value::Null) };
+    let Some(cache) = copies::watch(cx, api.kind, &api.namespace) else { return Ok(Value::Null) };
     let copy = match cache.current(&cache.scope.namespace, &api.name).await {
         // Its namespace is going, or has lost its binding, and must hold up no other.
         Err(error) if error.is_unauthorized() => cache.peek(&cache.scope.namespace, &api.name),

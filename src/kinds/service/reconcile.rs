@@ -7,7 +7,7 @@ use crate::api::Kind;
 use crate::sync::down::{self, Pair};
 use crate::sync::slot::{self, Slot, Unlisted};
 use crate::sync::write::{self, Part};
-use crate::sync::{Error, Job, Result, Verdict, both, order, proof, report};
+use crate::sync::{Error, Job, Result, Verdict, both, proof, report, verdicts};
 use crate::translate::Desired;
 use crate::translate::event::Reason;
 use crate::translate::json::{at, put};
@@ -20,8 +20,8 @@ const MOST_CONFLICTS: usize = 5;
 pub async fn reconcile(job: &Job) -> Result {
     let started = Instant::now();
     let result = both(shared::bring(job).await, sync(job).await).map(|()| Verdict::Copied);
-    if order::is_owed(job) && !is_api(&job.key) {
-        order::give(job, started, &result, Some(false));
+    if verdicts::is_owed(job) && !is_api(&job.key) {
+        verdicts::give(job, started, &result, Some(false));
     }
     result.map(drop)
 }

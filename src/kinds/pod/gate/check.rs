@@ -8,7 +8,7 @@ use crate::kinds::network_policy;
 use crate::kinds::pod::notes;
 use crate::kinds::pod::original::Pod;
 use crate::kinds::pod::wait::Wait;
-use crate::sync::{Error, Job, Result, Verdict, obstacles, order, report};
+use crate::sync::{Error, Job, Result, Verdict, obstacles, report, verdicts};
 use crate::translate::event::Reason;
 use crate::translate::json::{find, text};
 use crate::translate::references::Reference;
@@ -90,8 +90,9 @@ impl<'a> Gate<'a> {
 
     /// No restore undoes a failure, and to ask again would retry it without a pause.
     fn ask(&self, needed: &Key) -> Option<Verdict> {
-        let failure = order::known(self.job, needed, self.wait.seen).filter(|it| matches!(it, Verdict::Failed { .. }));
-        failure.or_else(|| order::ask(self.job, needed, self.wait.proofs_after))
+        let failure =
+            verdicts::known(self.job, needed, self.wait.seen).filter(|it| matches!(it, Verdict::Failed { .. }));
+        failure.or_else(|| verdicts::ask(self.job, needed, self.wait.proofs_after))
     }
 
     fn is_overdue(&self) -> bool {
@@ -103,7 +104,7 @@ impl<'a> Gate<'a> {
         notes::with(&self.job.cx, &self.pod.object.uid, |notes| notes.spares_tokens = None);
         // The tokens' worker keeps trying, at its own pace.
         let verdict = match obstacles::of(&self.job.cx, tokens) {
-            Some(_) => order::known(self.job, tokens, self.wait.proofs_after),
+            Some(_) => verdicts::known(self.job, tokens, self.wait.proofs_after),
             None => self.ask(tokens),
         };
         if verdict == Some(Verdict::Copied) {

@@ -10,7 +10,7 @@ use crate::kinds::pod::notes::{self, Spare};
 use crate::kinds::pod::translate::projections::{self, Request};
 use crate::sync::rights::Right;
 use crate::sync::slot::{self, Unlisted};
-use crate::sync::{Context, Declaration, Error, Job, Place, Result, Verdict, order, proof, report};
+use crate::sync::{Context, Declaration, Error, Job, Place, Result, Verdict, proof, report, verdicts};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, text};
 use crate::translate::status::{has_finished, is_finished};
@@ -73,7 +73,7 @@ pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
 }
 
 async fn reconcile(job: &Job) -> Result {
-    let (started, owed) = (Instant::now(), order::is_owed(job));
+    let (started, owed) = (Instant::now(), verdicts::is_owed(job));
     let written: Option<Written> = job.take_over();
     let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
     let pod = served_pod(job, pod_name, uid)?;
@@ -99,7 +99,7 @@ async fn reconcile(job: &Job) -> Result {
     };
     if !owed && let Some(why) = notes::with(&job.cx, &pod.uid, |notes| notes.spares_tokens).filter(still_holds) {
         // Before any await, so that the pod cannot go on what was said of this Secret.
-        order::withdraw(job);
+        verdicts::withdraw(job);
         if let Some((cache, secret)) = cache.zip(secret) {
             confirm_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
             cache.delete(&secret, None).await?;
@@ -107,7 +107,7 @@ async fn reconcile(job: &Job) -> Result {
         return Ok(());
     }
     let now = Timestamp::now();
-    if let Some((written, secret)) = written.zip(secret.as_ref()).filter(|_| !order::is_owed(job))
+    if let Some((written, secret)) = written.zip(secret.as_ref()).filter(|_| !verdicts::is_owed(job))
         && written.holds(&pod, secret, now, signer::current(&job.cx))
     {
         set_timer(&job.cx.queue, &job.key, &written.schedule, now);
@@ -119,11 +119,11 @@ async fn reconcile(job: &Job) -> Result {
     }
     let held = cache.zip(secret);
     let has_written = keep_current(job, &pod, uid, &value["spec"], held.clone()).await?;
-    if order::is_owed(job) {
+    if verdicts::is_owed(job) {
         if let Some((cache, secret)) = held.filter(|_| !has_written) {
-            order::confirm_copy(job, &cache, &secret.name, Some(&secret)).await?;
+            verdicts::confirm_copy(job, &cache, &secret.name, Some(&secret)).await?;
         }
-        order::give(job, started, &Ok(Verdict::Copied), Some(true));
+        verdicts::give(job, started, &Ok(Verdict::Copied), Some(true));
     }
     Ok(())
 }

@@ -1,0 +1,3 @@
+//! Whether the tenant, its name and the super cluster belong together.
+
+pub mod evidence;

@@ -1,0 +1,103 @@
+//! How one kind is watched in one place.
+
+use super::caches::Place;
+use super::settings::Feature;
+use crate::api::Kind;
+use crate::engine::{Redact, Scope, Slim};
+use crate::translate::marks;
+use crate::translate::names::TenantName;
+
+const PAGE_SIZE: usize = 250;
+
+#[derive(Clone, Copy)]
+pub struct Watch {
+    pub place: Place,
+    pub kind: Kind,
+    pub selector: Selector,
+    /// Of the first page of a list.
+    pub page_size: usize,
+    pub slim: Option<Slim>,
+    pub redact: Option<Redact>,
+    pub urgency: Urgency,
+    /// Of [`Place::Copies`] only.
+    pub demand: Demand,
+    /// Of [`Place::Tenant`] only: its definition may come later, so syncing does not wait for its list.
+    pub is_optional: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selector {
+    Everything,
+    /// What has this tenant's label.
+    Ours,
+    Labels(&'static str),
+}
+
+/// How soon a cache of the super cluster is listed, at a start and after an outage.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    /// It keeps trying through an outage, and so tells the others when that is over.
+    Probe,
+    /// DNS answers from it, so it does not even wait for the tenant's lists.
+    Dns,
+    /// Also what a standby needs to serve figures of pods and nodes.
+    Early,
+    /// A worker that needs an object meanwhile reads it.
+    Late,
+}
+
+/// In which namespaces the watch runs without a worker's asking for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Demand {
+    /// Those with an original of its kind.
+    Originals,
+    /// Those with an original of its kind, or of this one.
+    OriginalsOr(Kind),
+    /// All of them while this is on, and otherwise those with an original of its kind.
+    OriginalsOrAllFor(Feature),
+    /// Those with any original that gets Events. What the cache holds is no reason to keep it.
+    Events,
+    All,
+    None,
+}
+
+impl Watch {
+    /// Of all objects, as they are.
+    pub fn of(place: Place, kind: Kind) -> Self {
+        let (selector, urgency, demand) = (Selector::Everything, Urgency::Late, Demand::Originals);
+        Self {
+            place,
+            kind,
+            selector,
+            page_size: PAGE_SIZE,
+            slim: None,
+            redact: None,
+            urgency,
+            demand,
+            is_optional: false,
+        }
+    }
+
+    pub fn label_selector(&self, tenant: &TenantName) -> Option<String> {
+        match self.selector {
+            Selector::Everything => None,
+            Selector::Ours => Some(marks::selector(tenant)),
+            Selector::Labels(labels) => Some(labels.into()),
+        }
+    }
+
+    /// `namespace` is the tenant's, and empty outside [`Place::Copies`].
+    pub(in crate::sync) fn scope(&self, tenant: &TenantName, namespace: &str) -> Scope {
+        let Self { kind, page_size, slim, redact, .. } = *self;
+        let namespace = if namespace.is_empty() { "".into() } else { tenant.namespace(namespace).into() };
+        Scope {
+            kind,
+            namespace,
+            label_selector: self.label_selector(tenant),
+            field_selector: None,
+            page_size,
+            slim,
+            redact,
+        }
+    }
+}

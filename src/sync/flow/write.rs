@@ -1,0 +1,116 @@
+//! Writes that are worth making.
+//!
+//! A server may store something else than it was sent: it drops a field that it does not know, or a webhook
+//! rewrites one. Remembering that answer keeps the syncer from sending the same thing for ever.
+
+use crate::api::kubeconfig::Side;
+use crate::api::{Kind, Object, Write};
+use crate::engine::{Cache, Key};
+use crate::sync::context::job::Job;
+use crate::sync::context::shared::Context;
+use crate::sync::error::Result;
+use crate::translate::json::{at, fingerprint, take, text};
+use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+/// Which part of an object a write is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    Body,
+    Status,
+    /// A subresource that takes the whole body.
+    Through(&'static str),
+}
+
+/// Which of a key's writes it is.
+type Target = (Side, Kind, Part);
+
+/// Fingerprints of what a server stored and of what the syncer would send over it, wherever those differ.
+#[derive(Default)]
+struct Rewrites(RefCell<HashMap<Key, HashMap<Target, [String; 2]>>>);
+
+/// Creates `object` where its metadata says.
+pub async fn create(cache: &Cache, object: &Value) -> Result<Object> {
+    let metadata = &object["metadata"];
+    Ok(cache.write(text(&metadata["namespace"]), text(&metadata["name"]), Write::Create(object)).await?)
+}
+
+/// Conditional on the resource version in `object`.
+pub async fn replace(cache: &Cache, part: Part, object: &Value) -> Result<Object> {
+    let write = match part {
+        Part::Body => Write::Replace(object),
+        Part::Status => Write::ReplacePart("status", object),
+        Part::Through(subresource) => Write::ReplacePart(subresource, object),
+    };
+    Ok(cache.write(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]), write).await?)
+}
+
+/// Writes what `plan` makes of `live`, if that is worth a write. Returns what the server then holds.
+pub async fn converge(
+    job: &Job,
+    cache: &Cache,
+    part: Part,
+    live: &Value,
+    plan: impl Fn(&Value) -> Value,
+) -> Result<Option<Value>> {
+    converge_on(job, cache, part, live, &plan(live), |stored| Some(plan(stored))).await
+}
+
+/// As [`converge`], with the plan made already. `again` makes it of what was stored, unless that would change nothing.
+pub async fn converge_on(
+    job: &Job,
+    cache: &Cache,
+    part: Part,
+    live: &Value,
+    next: &Value,
+    again: impl FnOnce(&Value) -> Option<Value>,
+) -> Result<Option<Value>> {
+    if !is_due(job, cache, part, live, next) {
+        return Ok(None);
+    }
+    let stored = replace(cache, part, next).await?.value()?;
+    remember(job, cache, part, &stored, again(&stored).as_ref().unwrap_or(&stored));
+    Ok(Some(stored))
+}
+
+/// Whether writing `next` over `live` can be expected to change anything.
+pub fn is_due(job: &Job, cache: &Cache, part: Part, live: &Value, next: &Value) -> bool {
+    next != live && {
+        let rewrites = job.cx.memory::<Rewrites>();
+        let rewrites = rewrites.0.borrow();
+        let known = rewrites.get(&job.key).and_then(|targets| targets.get(&target(cache, part)));
+        known.is_none_or(|known| *known != [live, next].map(|object| fingerprint_of(part, object)))
+    }
+}
+
+/// Takes note of a write's result, and of what the syncer would want to write over that.
+pub fn remember(job: &Job, cache: &Cache, part: Part, stored: &Value, again: &Value) {
+    let rewrites = job.cx.memory::<Rewrites>();
+    let mut rewrites = rewrites.0.borrow_mut();
+    if again != stored {
+        let fingerprints = [stored, again].map(|object| fingerprint_of(part, object));
+        rewrites.entry(job.key.clone()).or_default().insert(target(cache, part), fingerprints);
+    } else if let Some(targets) = rewrites.get_mut(&job.key) {
+        targets.remove(&target(cache, part));
+    }
+}
+
+/// The key's object has left the tenant.
+pub(in crate::sync) fn forget(cx: &Context, key: &Key) {
+    cx.memory::<Rewrites>().0.borrow_mut().remove(key);
+}
+
+fn target(cache: &Cache, part: Part) -> Target {
+    (cache.cluster.side, cache.scope.kind, part)
+}
+
+fn fingerprint_of(part: Part, object: &Value) -> String {
+    if part == Part::Status {
+        return fingerprint(&object["status"]);
+    }
+    let mut body = object.clone();
+    take(&mut body, "status");
+    take(at(&mut body, "metadata"), "resourceVersion");
+    fingerprint(&body)
+}

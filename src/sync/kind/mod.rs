@@ -1,0 +1,5 @@
+//! What a kind declares.
+
+pub mod declaration;
+pub mod inspect;
+pub mod rights;

@@ -1,0 +1,106 @@
+//! Starts and stops the watches of copies.
+
+use super::lean;
+use crate::api::Kind;
+use crate::engine::{Cache, Change, Flow, Key, Pacer, Priority};
+use crate::sync::context::caches::Place;
+use crate::sync::context::catalog::Traits;
+use crate::sync::context::job::Job;
+use crate::sync::context::shared::Context;
+use crate::sync::context::super_namespace;
+use crate::sync::context::watch::{Demand, Watch};
+use crate::sync::error::Result;
+use crate::sync::kind::declaration::{Declaration, Seen};
+use crate::translate::marks;
+use std::rc::Rc;
+use std::sync::Arc;
+
+const SWEEP: Flow = Flow::Task("Sweep");
+
+/// The search, at the start of a term, for copies whose originals went while nobody was looking.
+pub(in crate::sync) fn declare() -> Declaration {
+    Declaration::new(SWEEP, Kind::NAMESPACE, sweep)
+        .on_change(Place::Super, Kind::NAMESPACE, namespace_changed)
+        .during_term(async |cx: &Context| {
+            for copy in cx.caches.in_super(Kind::NAMESPACE).all() {
+                let key = super_namespace::origin(cx, &copy).map(|it| Key::new(SWEEP, Kind::NAMESPACE, it.name, ""));
+                key.into_iter().for_each(|key| cx.queue.add(key, Priority::Background));
+            }
+        })
+}
+
+/// The cache of this kind's copies, whose watch starts now if it must. `None` without a super namespace.
+pub fn watch(cx: &Context, kind: Kind, namespace: &Arc<str>) -> Option<Rc<Cache>> {
+    let start = || super_namespace::was_set_up(cx, namespace).then(|| cx.caches.start_following(kind, namespace))?;
+    cx.caches.copies(kind, namespace).or_else(start)
+}
+
+pub(in crate::sync) fn start_needed(cx: &Context, namespace: &Arc<str>) {
+    for watch in cx.catalog.watches_in(Place::Copies).filter(|_| !namespace.is_empty()) {
+        if cx.caches.copies(watch.kind, namespace).is_none()
+            && lean::keeps(cx, watch)
+            && is_needed(cx, watch, namespace)
+        {
+            self::watch(cx, watch.kind, namespace);
+        }
+    }
+}
+
+pub(in crate::sync) fn stop_idle(cx: &Context) {
+    for watch in cx.catalog.watches_in(Place::Copies) {
+        for (namespace, cache) in cx.caches.all_copies(watch.kind) {
+            let is_empty = watch.demand == Demand::Events || !cache.has_any_in(&cache.scope.namespace);
+            // A worker may be about to write through this very cache.
+            let is_unused = !cx.queue.is_running_in(&namespace) && !cache.has_doubts();
+            if cache.is_listed() && is_empty && is_unused && !is_needed(cx, watch, &namespace) {
+                cx.caches.stop_following(watch.kind, &namespace);
+            }
+        }
+    }
+}
+
+pub(in crate::sync) fn stop_unkept(cx: &Context) {
+    for watch in cx.catalog.watches_in(Place::Copies).filter(|watch| !lean::keeps(cx, watch)) {
+        for (namespace, cache) in cx.caches.all_copies(watch.kind) {
+            cx.caches.stop_following(watch.kind, &namespace);
+            cache.clear();
+        }
+    }
+}
+
+fn is_needed(cx: &Context, watch: &Watch, namespace: &str) -> bool {
+    let has = |kind: Kind| cx.caches.originals(kind).has_any_in(namespace);
+    match watch.demand {
+        Demand::Originals => has(watch.kind),
+        Demand::OriginalsOr(other) => has(watch.kind) || has(other),
+        Demand::OriginalsOrAllFor(feature) => has(watch.kind) || cx.settings.has(feature),
+        Demand::Events => cx.catalog.copied().any(|traits| traits.gets_events && has(traits.kind)),
+        Demand::All => true,
+        Demand::None => false,
+    }
+}
+
+fn namespace_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
+    let Some(origin) = super_namespace::origin_in(cx, change) else { return };
+    if change.has_ended() {
+        cx.caches.forget_namespace(&origin.name);
+    }
+    start_needed(cx, &origin.name.into());
+}
+
+/// Starts a watch for each kind that has copies in this namespace and no originals.
+async fn sweep(job: &Job) -> Result {
+    let (cx, namespace, selector) = (&*job.cx, &job.key.namespace, marks::selector(&job.cx.rules.tenant));
+    for &Traits { kind, .. } in cx.catalog.copied() {
+        if super_namespace::was_set_up(cx, namespace) && cx.caches.copies(kind, namespace).is_none() {
+            let pacer = cx.memory::<Pacer>();
+            let _slot = pacer.slot(false).await;
+            let page =
+                cx.super_.page(kind, &job.super_namespace(), &[("labelSelector", &selector), ("limit", "1")]).await?;
+            if !page.items.is_empty() {
+                watch(cx, kind, namespace);
+            }
+        }
+    }
+    Ok(())
+}
