@@ -118,12 +118,12 @@ impl Cluster {
     }
 
     /// The object as the server would create it. It stores nothing.
-    pub async fn rehearse_create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<Object, Error> {
+    pub async fn dry_run_create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<Object, Error> {
         let path = format!("{}{WRITE_QUERY}&dryRun=All", kind.collection(namespace));
         self.decode(&self.send(Lane::Request, Method::POST, &path, Some(body)).await?)
     }
 
-    /// As [`Self::rehearse_create`], and a field that the server does not know is an error.
+    /// As [`Self::dry_run_create`], and a field that the server does not know is an error.
     pub async fn validate_strictly(&self, kind: Kind, namespace: &str, body: &Value) -> Result<(), Error> {
         let path = format!("{}?fieldValidation=Strict&dryRun=All", kind.collection(namespace));
         self.send(Lane::Request, Method::POST, &path, Some(body)).await.map(drop)

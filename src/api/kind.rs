@@ -43,7 +43,7 @@ kinds! {
     VOLUME "" "v1" "persistentvolumes" "PersistentVolume";
     ENDPOINT_SLICE "discovery.k8s.io" "v1" "endpointslices" "EndpointSlice";
     LEASE "coordination.k8s.io" "v1" "leases" "Lease";
-    BUDGET "policy" "v1" "poddisruptionbudgets" "PodDisruptionBudget";
+    DISRUPTION_BUDGET "policy" "v1" "poddisruptionbudgets" "PodDisruptionBudget";
     INGRESS "networking.k8s.io" "v1" "ingresses" "Ingress";
     INGRESS_CLASS "networking.k8s.io" "v1" "ingressclasses" "IngressClass";
     NETWORK_POLICY "networking.k8s.io" "v1" "networkpolicies" "NetworkPolicy";

@@ -63,7 +63,7 @@ impl Change<'_> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Intent {
     Store,
-    Rehearse,
+    DryRun,
 }
 
 /// Hears of everything that changes a cache, whatever the source.
@@ -207,11 +207,11 @@ impl Cache {
     }
 
     /// Whether [`Self::write`] would create this object. It stores nothing.
-    pub async fn rehearse_create(&self, name: &str, body: &Value) -> Result<(), Error> {
-        if let Some(admission) = self.observer.admit(name, Write::Create(body), Intent::Rehearse) {
+    pub async fn dry_run_create(&self, name: &str, body: &Value) -> Result<(), Error> {
+        if let Some(admission) = self.observer.admit(name, Write::Create(body), Intent::DryRun) {
             admission.await?;
         }
-        self.cluster.rehearse_create(self.scope.kind, &self.scope.namespace, body).await.map(drop)
+        self.cluster.dry_run_create(self.scope.kind, &self.scope.namespace, body).await.map(drop)
     }
 
     /// Deletes this object and no other of its name.

@@ -144,7 +144,7 @@ async fn named_in_refusal(home: &Home, outsiders: [&str; 2]) -> Result<Option<Ip
     for address in outsiders {
         let spec = json!({"clusterIP": address, "ports": [{"port": 443}]});
         let service = json!({"metadata": {"generateName": "range-"}, "spec": spec});
-        match home.super_.rehearse_create(Kind::SERVICE, &home.namespace, &service).await {
+        match home.super_.dry_run_create(Kind::SERVICE, &home.namespace, &service).await {
             Ok(_) => {}
             Err(error) if error.is_invalid() => {
                 let message = error.to_string();

@@ -8,7 +8,7 @@ use crate::sync::inspect::{ByTranslation, Inspect};
 use crate::sync::rights::Right;
 use crate::sync::write::Part;
 use crate::sync::{Declaration, Job, Place, Result, both};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::{Desired, Rules, marks, sent};
 use serde_json::Value;
 
@@ -65,7 +65,7 @@ async fn reconcile(job: &Job) -> Result {
 }
 
 pub async fn exchange(job: &Job, pair: &Pair) -> Result {
-    let sent = down::send(job, pair, &desired(&job.cx.rules, job.key.kind, &pair.value), Seams::LOOSE).await;
+    let sent = down::send(job, pair, &desired(&job.cx.rules, job.key.kind, &pair.value), Splitting::LOOSE).await;
     down::bring_status(job, pair, sent, status_part(job)).await
 }
 

@@ -1,12 +1,12 @@
 //! One file or folder for each kind. `CONTRIBUTING.md` shows how to add one.
 
-mod budget;
 mod certificate;
 pub mod claim;
 mod class;
 mod content;
 pub mod custom;
 pub mod definition;
+mod disruption_budget;
 mod event;
 pub mod gateway;
 mod guard;

@@ -2,8 +2,8 @@
 
 use super::service::{endpoints, reservation};
 use super::{
-    budget, certificate, claim, class, content, custom, definition, event, gateway, guard, ingress, mirrored,
-    name_server, namespace, network_policy, node, pod, quota, resource_metrics, service, snapshot,
+    certificate, claim, class, content, custom, definition, disruption_budget, event, gateway, guard, ingress,
+    mirrored, name_server, namespace, network_policy, node, pod, quota, resource_metrics, service, snapshot,
 };
 use crate::api::{Kind, Offered};
 use crate::engine::Flow;
@@ -23,7 +23,7 @@ fn built_in(offers: &Offers) -> Vec<Declaration> {
         name_server::declare(network_policy::addresses_changed),
         claim::declare(),
         claim::declare_stand_ins(),
-        budget::declare(),
+        disruption_budget::declare(),
         node::declare(),
         node::declare_eviction_guard(),
         guard::declare(),
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_guide_to_adding_a_kind_quotes_the_real_code() {
-        let sources = [include_str!("budget.rs"), include_str!("registry.rs")].concat();
+        let sources = [include_str!("disruption_budget.rs"), include_str!("registry.rs")].concat();
         let quotes = Vec::from_iter(include_str!("../../CONTRIBUTING.md").split("```rust\n").skip(1));
         assert!(!quotes.is_empty());
         for (quote, _) in quotes.iter().map(|rest| rest.split_once("```").unwrap()) {

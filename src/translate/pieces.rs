@@ -50,7 +50,7 @@ impl Piece {
 
 /// How a kind's update comes apart.
 #[derive(Clone, Copy)]
-pub struct Seams {
+pub struct Splitting {
     /// The lists in `spec` whose elements change each by itself.
     pub lists: &'static [&'static str],
     /// Whether the first change must not arrive without the second: it would mean something else, or be open to more.
@@ -60,7 +60,7 @@ pub struct Seams {
     pub limits: fn(&Value) -> Vec<String>,
 }
 
-impl Seams {
+impl Splitting {
     /// Every field of `spec`, every label and every annotation stands by itself.
     pub const LOOSE: Self = Self { lists: &[], needs: |_, _| false, limits: |_| Vec::new() };
 
@@ -74,11 +74,11 @@ impl Seams {
 }
 
 /// The fields in which `next` differs from `live`, the body's first.
-pub fn between(seams: Seams, live: &Value, next: &Value) -> Vec<Piece> {
+pub fn between(splitting: Splitting, live: &Value, next: &Value) -> Vec<Piece> {
     let mut holders = vec![String::new()];
     let has_spec = live["spec"].is_object() && next["spec"].is_object();
     holders.extend(has_spec.then(|| "/spec".into()));
-    let lists = seams.lists;
+    let lists = splitting.lists;
     for list in lists {
         holders.extend((0..items(&live["spec"][list]).len()).map(|index| format!("/spec/{list}/{index}")));
     }
@@ -103,15 +103,15 @@ pub fn between(seams: Seams, live: &Value, next: &Value) -> Vec<Piece> {
 }
 
 /// `live` with the `chosen` of `all` the pieces of `next`, those that they need, and a record that is true of both.
-pub fn apply(seams: Seams, live: &Value, next: &Value, all: &[Piece], chosen: &[Piece]) -> Value {
-    let (before, after) = ((seams.limits)(live), (seams.limits)(next));
+pub fn apply(splitting: Splitting, live: &Value, next: &Value, all: &[Piece], chosen: &[Piece]) -> Value {
+    let (before, after) = ((splitting.limits)(live), (splitting.limits)(next));
     let lifts_limit =
         |piece: &Piece| !piece.is_label() && before.contains(&piece.field) && !after.contains(&piece.field);
     let chosen = Vec::from_iter(chosen.iter().filter(|piece| !lifts_limit(piece)));
     // A tenant can set thousands of labels and annotations, and those need nothing.
     let is_plain_metadata = |piece: &Piece| piece.holder.starts_with("/metadata") && !piece.is_mark();
     let leaders = Vec::from_iter(chosen.iter().filter(|piece| !is_plain_metadata(piece)));
-    let needed = all.iter().filter(|other| leaders.iter().any(|leader| (seams.needs)(leader, other)));
+    let needed = all.iter().filter(|other| leaders.iter().any(|leader| (splitting.needs)(leader, other)));
     let (mut body, mut applied) = (live.clone(), BTreeSet::new());
     for piece in chosen.iter().copied().chain(needed) {
         if piece.holder.starts_with("/metadata") {
@@ -142,9 +142,9 @@ mod tests {
         ) {
             let [first, second, third] = [0, 2, 4].map(|index| sealed(json!(maps[index]), json!(maps[index + 1])));
             let next = merge(&first, &second);
-            let all = between(Seams::LOOSE, &first, &next);
+            let all = between(Splitting::LOOSE, &first, &next);
             let chosen = all.iter().enumerate().filter(|(index, _)| picked >> index & 1 == 1).map(|it| it.1.clone());
-            let partial = apply(Seams::LOOSE, &first, &next, &all, &Vec::from_iter(chosen));
+            let partial = apply(Splitting::LOOSE, &first, &next, &all, &Vec::from_iter(chosen));
             for desired in [first, second, third] {
                 prop_assert_eq!(merge(&partial, &desired), desired);
             }

@@ -87,8 +87,8 @@ pub async fn run(args: &Args) -> Result<(), Error> {
 async fn restore(pods: &mut Pods<'_>, tenant: &Tenant, backup: &Backup, patience: Duration) -> Result<(), Error> {
     let (home, label) = (pods.home, &backup.manifest.label);
     // This also shows whether the pod would be admitted, before anything stops.
-    let rehearsed = home.super_.rehearse_create(Kind::POD, &home.namespace, &pods.restoring(1)).await;
-    let now = rehearsed.doing("make a pod for the restore")?.metadata::<Value>()["creationTimestamp"].take();
+    let dry_run = home.super_.dry_run_create(Kind::POD, &home.namespace, &pods.restoring(1)).await;
+    let now = dry_run.doing("make a pod for the restore")?.metadata::<Value>()["creationTimestamp"].take();
     let unfinished = pods.holder().await?;
     pods.number = tenant.next_revision(label, unfinished, text(&now).parse().doing("read the super cluster's clock")?);
     let mut pod = pods.restoring(pods.number - label.revision);

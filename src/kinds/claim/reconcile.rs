@@ -16,7 +16,7 @@ use crate::translate::Desired;
 use crate::translate::event::Reason;
 use crate::translate::json::{at, put};
 use crate::translate::marks::Marks;
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -186,7 +186,9 @@ async fn create(job: &Job, original: Object, value: &Value) -> Result {
     if !mounts::has_pod(job)? {
         put(at(&mut desired.copy, "metadata/annotations"), translate::UNUSED, "true".into());
     }
-    down::send(job, &Pair { original: Rc::new(original), value, copy: None }, &desired, Seams::LOOSE).await.map(drop)
+    down::send(job, &Pair { original: Rc::new(original), value, copy: None }, &desired, Splitting::LOOSE)
+        .await
+        .map(drop)
 }
 
 async fn follow(job: &Job, mut pair: Pair) -> Result {
@@ -208,7 +210,7 @@ async fn follow(job: &Job, mut pair: Pair) -> Result {
         report::event(job, &pair.original, Reason::PolicyRefused, &refusal.0).await;
         wish = translate::with_attributes_of(&wish, &live);
     }
-    let sent = down::send(job, &pair, &desired(job, &wish, &live), Seams::LOOSE).await;
+    let sent = down::send(job, &pair, &desired(job, &wish, &live), Splitting::LOOSE).await;
     let copy = sent.as_ref().unwrap_or(&live);
     let up =
         if copy["status"]["phase"] == "Bound" { stand_in::show_bound(job, &pair.value, copy).await } else { Ok(()) };

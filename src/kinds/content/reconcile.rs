@@ -114,9 +114,11 @@ async fn delete(job: &Job, copy: &OurCopy) -> Result {
 /// The cache has only digests, so this starts from the whole copy.
 async fn send_rest(copy: &OurCopy, desired: &Value) -> Result {
     let live = copy.confirm_current().await?.value()?;
-    piecemeal::send(&copy.cache, Part::Body, translate::SEAMS, &live, &translate::merge(&live, desired), |body| body)
-        .await
-        .map(drop)
+    piecemeal::send(&copy.cache, Part::Body, translate::SPLITTING, &live, &translate::merge(&live, desired), |body| {
+        body
+    })
+    .await
+    .map(drop)
 }
 
 async fn update(job: &Job, original: &Object, copy: &OurCopy, desired: &Value) -> Result {

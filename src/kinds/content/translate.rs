@@ -3,7 +3,7 @@
 use crate::api::Kind;
 use crate::translate::json::{self, each_mut, fields, hash, put, take, text};
 use crate::translate::marks::{self, LAST_APPLIED};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::signer::{INTERIM_TOKEN, TOKEN_TYPE};
 use crate::translate::{Rules, sent};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,9 +14,9 @@ use std::collections::BTreeMap;
 const SHORTEST_REDACTED: usize = 4;
 
 /// The data goes whole, and with the marks that say whose it is.
-pub const SEAMS: Seams = Seams {
+pub const SPLITTING: Splitting = Splitting {
     needs: |piece, other| [piece, other].iter().all(|piece| piece.is_top_level() || piece.is_mark()),
-    ..Seams::LOOSE
+    ..Splitting::LOOSE
 };
 
 /// What an existing copy needs.
@@ -193,7 +193,7 @@ mod tests {
         let secret = |it: &str| json!({"metadata": {"annotations": {marks::UID: it, "a": it}}, "data": {"k": it}});
         let expected = ["/data", "/metadata/annotations/syncer.internal~1uid"];
         for pointer in expected {
-            assert_eq!(SEAMS.brought_by(&secret("old"), &secret("new"), pointer), expected);
+            assert_eq!(SPLITTING.brought_by(&secret("old"), &secret("new"), pointer), expected);
         }
     }
 }

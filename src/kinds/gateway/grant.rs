@@ -4,12 +4,13 @@ use crate::api::{Kind, Offered};
 use crate::sync::inspect::ByTranslation;
 use crate::sync::{Declaration, Job, Result, down};
 use crate::translate::json::{each_mut, text};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::{Desired, Rules, marks, sent};
 use serde_json::Value;
 
 /// Who may refer, and to what, change together.
-const SEAMS: Seams = Seams { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Seams::LOOSE };
+const SPLITTING: Splitting =
+    Splitting { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Splitting::LOOSE };
 
 pub fn declare(offered: &Offered) -> Declaration {
     Declaration::down(offered.kind, reconcile, ByTranslation(|rules, kind, grant| Some(desired(rules, kind, grant))))
@@ -18,7 +19,7 @@ pub fn declare(offered: &Offered) -> Declaration {
 
 async fn reconcile(job: &Job) -> Result {
     let Some(pair) = down::pair(job, true).await? else { return Ok(()) };
-    down::send(job, &pair, &desired(&job.cx.rules, job.key.kind, &pair.value), SEAMS).await.map(drop)
+    down::send(job, &pair, &desired(&job.cx.rules, job.key.kind, &pair.value), SPLITTING).await.map(drop)
 }
 
 fn desired(rules: &Rules, kind: Kind, grant: &Value) -> Desired {

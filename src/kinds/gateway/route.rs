@@ -9,13 +9,14 @@ use crate::sync::inspect::{Inspect, State, Survey};
 use crate::sync::write::Part;
 use crate::sync::{Caches, Job, Named, Offers, Result, both, report, up};
 use crate::translate::event::Reason;
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::{Rules, marks, sent};
 use async_trait::async_trait;
 use serde_json::Value;
 
 /// A rule never arrives without the hosts and Gateways that it is meant for.
-const SEAMS: Seams = Seams { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Seams::LOOSE };
+const SPLITTING: Splitting =
+    Splitting { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Splitting::LOOSE };
 
 pub async fn reconcile(job: &Job) -> Result {
     let (cx, offers) = (&*job.cx, &job.cx.settings.offers);
@@ -28,7 +29,7 @@ pub async fn reconcile(job: &Job) -> Result {
     let refusal = match translate::desired(&cx.rules, job.key.kind, &open, &pair.value, live.as_ref()) {
         Some(Ok(desired)) => {
             let held = finalizer::hold(job, &mut pair).await?;
-            let sent = down::send(job, &pair, &desired, SEAMS).await;
+            let sent = down::send(job, &pair, &desired, SPLITTING).await;
             let copy = sent.as_ref().ok().cloned().or(live).unwrap_or_default();
             let shown = show(job, &pair, &open, &copy, sent.is_ok()).await;
             return both(held, both(sent.map(drop), shown));

@@ -29,7 +29,8 @@ pub async fn reconcile(job: &Job) -> Result {
     match translate::desired_over(&job.cx.rules, &pair.value, live.as_ref()) {
         Ok(mut desired) => {
             certificate::ingress::screen(&job.cx, &mut desired).await?;
-            down::bring_status(job, &pair, down::send(job, &pair, &desired, translate::SEAMS).await, Part::Status).await
+            down::bring_status(job, &pair, down::send(job, &pair, &desired, translate::SPLITTING).await, Part::Status)
+                .await
         }
         Err(refusal) => {
             report::event(job, &pair.original, Reason::PolicyRefused, &refusal.0).await;

@@ -3,7 +3,7 @@
 use crate::api::Kind;
 use crate::translate::exposure::{self, IfRevoked};
 use crate::translate::json::{at, each, items, put, take, text};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::policy::Policy;
 use crate::translate::references::{Reference, Row};
 use crate::translate::{Desired, Refusal, Rules, marks, references};
@@ -16,10 +16,10 @@ pub const DEFAULT_BACKEND: &str =
 const SECRETS: [Row; 1] = [("tls/*", "secretName", Kind::SECRET)];
 
 /// A route never arrives without the annotations that may guard it.
-pub const SEAMS: Seams = Seams {
+pub const SPLITTING: Splitting = Splitting {
     needs: |piece, other| piece.is_in_spec() && other.is_annotation(),
     limits: exposure::possible_limits,
-    ..Seams::LOOSE
+    ..Splitting::LOOSE
 };
 
 /// The TLS Secrets.
@@ -91,7 +91,7 @@ mod tests {
         let limited = |key: &str| json!({"metadata": {"annotations": {key: "10.0.0.0/8"}}, "spec": {}});
         let (live, next) = (limited("whitelist-source-range"), limited("allowlist-source-range"));
         let [old, new] = ["white", "allow"].map(|word| format!("/metadata/annotations/{word}list-source-range"));
-        assert_eq!(SEAMS.brought_by(&live, &next, &old), [""; 0]);
-        assert_eq!(SEAMS.brought_by(&live, &next, &new), [new.as_str()]);
+        assert_eq!(SPLITTING.brought_by(&live, &next, &old), [""; 0]);
+        assert_eq!(SPLITTING.brought_by(&live, &next, &new), [new.as_str()]);
     }
 }

@@ -116,7 +116,7 @@ async fn update(job: &Job, original: &Object, copy: &Object, ready: &str) -> Res
     let plan = |live: &Value| sent::merge_metadata(live, &desired);
     let written = write::converge(job, copies, Part::Body, &live, plan).await;
     if written.as_ref().is_err_and(Error::is_refusal) {
-        piecemeal::send(copies, Part::Body, translate::SEAMS, &live, &plan(&live), |body| body).await?;
+        piecemeal::send(copies, Part::Body, translate::SPLITTING, &live, &plan(&live), |body| body).await?;
     }
     written?;
     set_up

@@ -4,14 +4,14 @@ use crate::api::Kind;
 use crate::kinds::pod;
 use crate::translate::json::{at, fields, object, text};
 use crate::translate::marks::{self, IDENTITY, label_key};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::{Rules, names};
 use serde_json::{Value, json};
 
 /// The marks, "ready" among them, never arrive without each other and the pod security level.
-pub const SEAMS: Seams = Seams {
+pub const SPLITTING: Splitting = Splitting {
     needs: |piece, other| piece.is_annotation() && (other.is_annotation() || !other.is_mark()),
-    ..Seams::LOOSE
+    ..Splitting::LOOSE
 };
 
 pub fn desired(rules: &Rules, original: &Value) -> Value {

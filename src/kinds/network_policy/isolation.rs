@@ -1,9 +1,9 @@
 //! Which pods the tenant's policies isolate. It follows the originals, so a policy without a copy still denies.
 
-use super::fence::{ISOLATED, isolation};
 use super::opening;
 use super::rule::Direction;
 use super::selector::Selector;
+use super::template::{ISOLATED, isolation};
 use crate::api::{Kind, Object};
 use crate::engine::{Change, Key};
 use crate::sync::{Context, Seen};

@@ -5,7 +5,7 @@
 //! In their place it is under the copies, each of which allows what its original and the operator both do.
 //!
 //! ```text
-//! template ─▶ fence ─▶ translate ─▶ reconcile ─▶ the copies ─┐
+//!     the template  ─▶ translate ─▶ reconcile ─▶ the copies ─┐
 //! originals ─▶ isolation ─▶ the pods' labels ────────────────┴▶ barrier ─▶ a new pod may go
 //! ```
 //!
@@ -13,7 +13,6 @@
 
 mod barrier;
 mod declare;
-mod fence;
 mod isolation;
 mod opening;
 mod pattern;
@@ -22,14 +21,15 @@ mod rule;
 mod selector;
 mod services;
 mod set_up;
+mod template;
 mod translate;
 
 pub use barrier::{barrier, uncopied_in};
 pub use declare::{addresses_changed, declare};
-pub use fence::make_room;
 pub use isolation::{is_labelled_rightly, keep_labels, label};
 pub use opening::is_tunnel_address;
 pub use set_up::{is_added_on_demand, objects_for};
+pub use template::make_room;
 
 #[cfg(test)]
 mod tests;

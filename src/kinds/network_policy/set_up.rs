@@ -1,9 +1,9 @@
 //! What policies add to a namespace's set-up. That depends on the two clusters, so it is not known at the start.
 
-use super::fence::{self, FOR_ISOLATED, Template};
 use super::opening;
 use super::rule::Direction;
 use super::services::Services;
+use super::template::{self, FOR_ISOLATED, Template};
 use super::translate;
 use crate::api::Kind;
 use crate::kinds::{name_server, service};
@@ -23,7 +23,7 @@ pub async fn objects_for(cx: &Context, namespace: &str) -> Result<Template> {
     }
     let mut objects = cx.settings.set_up.objects.clone();
     if isolates_on_demand(cx) && cx.caches.originals(KIND).has_any_in(namespace) {
-        objects.extend(fence::for_isolated(&[]));
+        objects.extend(template::for_isolated(&[]));
     }
     Ok(objects)
 }
@@ -36,11 +36,11 @@ pub fn is_added_on_demand(cx: &Context, kind: Kind, name: &str) -> bool {
 
 /// Where the operator has no policy, a pod loses none by its label. So a tenant without policies needs none either.
 pub(super) fn isolates_on_demand(cx: &Context) -> bool {
-    cx.settings.offers.syncs(KIND) && fence::operators(&cx.settings.set_up.objects).next().is_none()
+    cx.settings.offers.syncs(KIND) && template::operators(&cx.settings.set_up.objects).next().is_none()
 }
 
 pub(super) fn limits_egress(cx: &Context) -> bool {
-    fence::operators(&cx.settings.set_up.objects).any(|policy| Direction::Egress.is_in(&policy["spec"]))
+    template::operators(&cx.settings.set_up.objects).any(|policy| Direction::Egress.is_in(&policy["spec"]))
 }
 
 pub(super) fn with_cluster_ips(cx: &Context, services: &Services) -> Template {

@@ -1,7 +1,7 @@
 //! Holds the translation to an evaluator of the specification, which shares no code with it.
 
-use super::fence::{ISOLATED, for_isolated, make_room};
 use super::services::Services;
+use super::template::{ISOLATED, for_isolated, make_room};
 use super::{isolation, translate};
 use crate::api::Kind;
 use crate::translate::Rules;

@@ -1,10 +1,10 @@
 //! A policy's copy allows what its original and the operator both allow.
 
-use super::fence::{self, Allowance};
 use super::pattern::patterns;
 use super::rule::{Direction, NAMESPACE_NAME, Peer, Rule, list};
 use super::selector::Selector;
 use super::services::{Services, platform};
+use super::template::{self, Allowance};
 use crate::api::Kind;
 use crate::translate::json::{array, at, fingerprint, put, text};
 use crate::translate::marks::{self, TENANT, label_key};
@@ -25,11 +25,11 @@ pub fn desired(rules: &Rules, set_up: &[(Kind, Value)], services: &Services, ori
     let (namespace, mut removed) = (text(&original["metadata"]["namespace"]), Vec::new());
     let mut copy = marks::draft(&rules.tenant, Kind::NETWORK_POLICY, original);
     let pods = Selector::of(&original["spec"]["podSelector"]);
-    let fence = |direction| fence::allowance(set_up, direction, &rules.tenant.namespace(namespace), &pods);
-    let way_out = fence(Direction::Egress).rules;
+    let ceiling = |direction| template::allowance(set_up, direction, &rules.tenant.namespace(namespace), &pods);
+    let way_out = ceiling(Direction::Egress).rules;
     let api_server = Vec::from_iter(services.api_server().flat_map(|rule| within(&rule, &way_out, &rules.tenant)));
     for direction in Direction::BOTH {
-        let (Allowance { rules: fence, is_uneven }, field) = (fence(direction), direction.words().1);
+        let (Allowance { rules: ceiling, is_uneven }, field) = (ceiling(direction), direction.words().1);
         let (mut allowed, mut seen) = (Vec::new(), HashSet::new());
         if is_uneven && !direction.rules(&original["spec"]).is_empty() {
             removed.push(format!(
@@ -49,7 +49,7 @@ pub fn desired(rules: &Rules, set_up: &[(Kind, Value)], services: &Services, ori
                 }
                 Direction::Ingress => {}
             }
-            let left = meant.iter().flat_map(|rule| within(rule, &fence, &rules.tenant));
+            let left = meant.iter().flat_map(|rule| within(rule, &ceiling, &rules.tenant));
             let left = Vec::from_iter(left.filter_map(|rule| rule.to_value(direction)));
             let opens = || is_for_outsiders(set_up, &rules.tenant, namespace, &meant[0]);
             if left.is_empty() && !(direction == Direction::Ingress && opens()) {
@@ -118,14 +118,14 @@ pub fn in_super_terms(rule: &Rule, tenant: &TenantName) -> Rule {
 }
 
 /// What is left of a rule within each of the operator's, less the peers that plainly cannot exist.
-pub fn within(rule: &Rule, fence: &[Rule], tenant: &TenantName) -> Vec<Rule> {
+pub fn within(rule: &Rule, ceiling: &[Rule], tenant: &TenantName) -> Vec<Rule> {
     let can_exist = |peer: &Peer| {
         let Peer::Pods { namespaces, .. } = peer else { return true };
         let is_ours = !namespaces.may_match(TENANT, |name| name != tenant.as_str());
         namespaces.may_match(TENANT, |_| true)
             && namespaces.may_match(NAMESPACE_NAME, |name| !is_ours || text(name).starts_with(&format!("{tenant}--")))
     };
-    let mut left = Vec::from_iter(fence.iter().map(|operators| rule.and(operators)));
+    let mut left = Vec::from_iter(ceiling.iter().map(|operators| rule.and(operators)));
     left.iter_mut().flat_map(|rule| &mut rule.peers).for_each(|peers| peers.retain(can_exist));
     left.retain(|rule| rule.to_value(Direction::Egress).is_some());
     left

@@ -1,6 +1,6 @@
 //! Which of the super cluster's nodes the tenant may see, and may run a pod on.
 
-use super::translate::{CORDON_TAINT, is_fenced};
+use super::translate::{CORDON_TAINT, is_off_limits};
 use super::usage;
 use crate::api::{Kind, Object};
 use crate::engine::{Change, Counts};
@@ -39,7 +39,7 @@ pub fn admitted(cx: &Context, name: &str) -> Option<Value> {
 
 /// Whether some new pod of the tenant's could get a copy on this node.
 pub fn is_open(cx: &Context, name: &str) -> bool {
-    source(cx, name).is_some_and(|node| !is_fenced(&cx.rules.policy, &node))
+    source(cx, name).is_some_and(|node| !is_off_limits(&cx.rules.policy, &node))
 }
 
 /// The node behind a mirror. The tenant can forge a mirror, so that alone shows it nothing.
@@ -53,7 +53,7 @@ fn source(cx: &Context, name: &str) -> Option<Value> {
     cx.caches.in_super(Kind::NODE).peek("", name)?.value().ok()
 }
 
-/// The operator's fences, which the super cluster's scheduler would keep. A kubelet keeps only some of them.
+/// The operator's taints and selectors, which the super cluster's scheduler would keep. A kubelet keeps only some of them.
 pub fn admit(cx: &Context, name: &str, copy: &Value) -> Result<(), Refusal> {
     judge(&cx.rules.policy, name, source(cx, name).as_ref(), items(&copy["spec"]["tolerations"]))
 }
@@ -67,8 +67,8 @@ fn judge(policy: &Policy, name: &str, node: Option<&Value>, tolerations: &[Value
     let cordon = json!({"key": CORDON_TAINT, "effect": "NoSchedule"});
     let taints =
         items(&node["spec"]["taints"]).iter().chain((node["spec"]["unschedulable"] == true).then_some(&cordon));
-    let mut fences = taints.filter(|taint| taint["effect"] != "PreferNoSchedule");
-    match fences.find(|taint| !tolerations.iter().any(|toleration| tolerates(toleration, taint))) {
+    let mut barring = taints.filter(|taint| taint["effect"] != "PreferNoSchedule");
+    match barring.find(|taint| !tolerations.iter().any(|toleration| tolerates(toleration, taint))) {
         None => Ok(()),
         Some(taint) => Err(Refusal(format!(
             "The pod is bound to {name}, and waits until the operator's taint {} is gone from it, or may be tolerated (--allow-toleration)",
@@ -92,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bound_pod_passes_only_the_fences_that_it_tolerates() {
+    fn a_bound_pod_passes_only_the_taints_that_it_tolerates() {
         let taint = |effect: &str| json!({"taints": [{"key": "gpu", "value": "a", "effect": effect}]});
         for (spec, toleration, passes) in [
             (json!({}), json!({"key": "other"}), true),

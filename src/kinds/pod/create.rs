@@ -146,7 +146,7 @@ fn api_ip(job: &Job) -> Result<Option<String>> {
 /// Fails if a dry run is refused in the same words as the last attempt, which spares its reads and tokens. Any other
 /// refusal may be for the very lack of those.
 async fn rehearse(job: &Job, pod: &Pod, desired: &Desired, last_message: &str) -> Result {
-    let rehearsal = slot::destination(job, Kind::POD)?.rehearse_create(&job.key.name, &desired.copy).await;
+    let rehearsal = slot::destination(job, Kind::POD)?.dry_run_create(&job.key.name, &desired.copy).await;
     match rehearsal.map_err(Error::from) {
         Err(error) if event::shortened(&report::refusal_message(job, &error)) == last_message => {
             notes::with(&job.cx, &pod.object.uid, |notes| notes.waits.clear());

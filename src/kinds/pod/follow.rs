@@ -84,7 +84,7 @@ async fn send_changes(
             Ok(()) => merge(job, pod, copy, &desired.copy, live).await,
             Err(refusal) if refusal.is_refusal() => {
                 let stored =
-                    piecemeal::send(&copy.cache, Part::Through("resize"), update::SEAMS, live, &next, |body| body)
+                    piecemeal::send(&copy.cache, Part::Through("resize"), update::SPLITTING, live, &next, |body| body)
                         .await;
                 both(Err(refusal), stored.and_then(|stored| take_in(stored, live)))
             }
@@ -123,7 +123,7 @@ async fn merge(job: &Job, pod: &Pod, copy: &OurCopy, desired: &Value, live: &mut
         }
         Err(refusal) if refusal.is_refusal() => {
             take_in(
-                piecemeal::send(&copy.cache, Part::Body, update::SEAMS, live, &plan(live), |body| body).await?,
+                piecemeal::send(&copy.cache, Part::Body, update::SPLITTING, live, &plan(live), |body| body).await?,
                 live,
             )?;
             Err(refusal)

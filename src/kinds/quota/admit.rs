@@ -1,8 +1,8 @@
 //! Decides on each write of a copy that counts. A refusal looks like a ResourceQuota's, and is retried like one.
 
 use super::cost::{self, CONTENT, cost, counted};
+use super::dry_run::{Rehearsed, rehearse};
 use super::ledger::Age;
-use super::rehearsal::{Rehearsed, rehearse};
 use super::state::{check_later, ledger, wake};
 use crate::api::kubeconfig::Side;
 use crate::api::{Error, Kind, Object, Write};
@@ -120,7 +120,7 @@ async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Res
     let outcome = match (original, intent) {
         _ if !excess.is_empty() => Err(excess),
         (Some(original), Intent::Store) => ledger.borrow_mut().request(limits, key, age(&original), cost.clone(), now),
-        (Some(original), Intent::Rehearse) => ledger.borrow_mut().inquire(limits, key, age(&original), &cost),
+        (Some(original), Intent::DryRun) => ledger.borrow_mut().inquire(limits, key, age(&original), &cost),
         // A pod's tokens, or a copy under another name. No key of this name could be called, so it only tries again.
         (None, _) => match ledger.borrow_mut().request_last(limits, key, age_of_now(), cost.clone(), now) {
             true => Ok(()),

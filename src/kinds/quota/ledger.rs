@@ -298,7 +298,7 @@ mod tests {
     }
 
     #[test]
-    fn a_rehearsal_costs_no_place_in_line() {
+    fn a_dry_run_costs_no_place_in_line() {
         let (mut ledger, now, age) = (Ledger::default(), Instant::now(), |number| (String::new(), number));
         [1, 2].into_iter().for_each(|number| ledger.wait(&key(number), age(number), cpu(1)));
         assert_eq!(ledger.inquire(&cpu(1), &key(1), age(1), &cpu(1)), Ok(()));

@@ -8,14 +8,14 @@
 mod admit;
 mod cost;
 mod count;
+mod dry_run;
 mod ledger;
-mod rehearsal;
 pub mod reservations;
 mod state;
 mod upkeep;
 mod usage;
 
 pub use cost::{cost, counted, counts, limits, resource_name};
-pub use rehearsal::rehearse_ahead;
+pub use dry_run::rehearse_ahead;
 pub use upkeep::{declare, reported_limits, used};
 pub use usage::{Use, uses};

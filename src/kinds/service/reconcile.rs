@@ -42,9 +42,15 @@ async fn sync(job: &Job) -> Result {
         let refused = report::refusal(job, &pair.original, sent).await.map(drop);
         return both(down::withdraw(job, &pair).await, refused);
     }
-    let sent =
-        down::send_rest(job, &pair, &desired.copy, translate::SEAMS, |body| request.apply(&body, &pair.value), sent)
-            .await;
+    let sent = down::send_rest(
+        job,
+        &pair,
+        &desired.copy,
+        translate::SPLITTING,
+        |body| request.apply(&body, &pair.value),
+        sent,
+    )
+    .await;
     // After a refusal, the copy may still have taken a part of the update.
     let partial =
         job.cx.caches.peek_copy(Kind::SERVICE, &job.key.namespace, &job.key.name).filter(|_| pair.copy.is_some());

@@ -7,7 +7,7 @@ pub use balancer::{CLOSED, RANGES_ANNOTATION, is_served_by_tenant};
 use crate::api::Kind;
 use crate::translate::json::{array, at, each_mut, is_blank, items, put, take, text};
 use crate::translate::marks::CLUSTER_IP;
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::sent::Sent;
 use crate::translate::{Desired, Rules, marks, sent};
 use balancer::is_balancer;
@@ -25,10 +25,10 @@ const IPV4: &str = "IPv4";
 const IPV6: &str = "IPv6";
 
 /// A load balancer never arrives without its limits.
-pub const SEAMS: Seams = Seams {
+pub const SPLITTING: Splitting = Splitting {
     needs: |piece, other| piece.is_spec(&["type"]) && !other.is_label() && !other.is_spec(&["selector", "ports"]),
     limits: balancer::limits,
-    ..Seams::LOOSE
+    ..Splitting::LOOSE
 };
 
 /// The copy of a Service that has none yet.
@@ -393,7 +393,7 @@ mod tests {
         let (live, next) =
             (json!({"spec": {}}), json!({"metadata": {"annotations": {"lb/internal": ""}}, "spec": spec}));
         let expected = ["/spec/loadBalancerSourceRanges", "/spec/type", "/metadata/annotations/lb~1internal"];
-        assert_eq!(SEAMS.brought_by(&live, &next, "/spec/type"), expected);
-        assert_eq!(SEAMS.brought_by(&live, &next, "/spec/selector"), ["/spec/selector"]);
+        assert_eq!(SPLITTING.brought_by(&live, &next, "/spec/type"), expected);
+        assert_eq!(SPLITTING.brought_by(&live, &next, "/spec/selector"), ["/spec/selector"]);
     }
 }

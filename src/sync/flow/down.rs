@@ -7,7 +7,7 @@ use crate::api::Object;
 use crate::sync::context::job::Job;
 use crate::sync::error::{Error, Result, both};
 use crate::sync::report;
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::status::{self, Brought};
 use crate::translate::{Desired, sent};
 use serde_json::Value;
@@ -63,10 +63,10 @@ pub async fn withdraw(job: &Job, pair: &Pair) -> Result {
 }
 
 /// Creates or updates the copy, tells the tenant what did not arrive, and returns the copy.
-pub async fn send(job: &Job, pair: &Pair, desired: &Desired, seams: Seams) -> Result<Value> {
+pub async fn send(job: &Job, pair: &Pair, desired: &Desired, splitting: Splitting) -> Result<Value> {
     let sent = send_quietly(job, pair, &desired.copy, |body| body).await;
     report::removed(job, &pair.original, desired).await;
-    send_rest(job, pair, &desired.copy, seams, |body| body, sent).await
+    send_rest(job, pair, &desired.copy, splitting, |body| body, sent).await
 }
 
 /// [`send`] without a report of a refusal. `complete` gets the last word on each body that is written.
@@ -93,14 +93,14 @@ pub async fn send_rest(
     job: &Job,
     pair: &Pair,
     desired: &Value,
-    seams: Seams,
+    splitting: Splitting,
     complete: impl Fn(Value) -> Value,
     sent: Result<Value>,
 ) -> Result<Value> {
     let sent = report::refusal(job, &pair.original, sent).await;
     if let Some(copy) = pair.copy.as_ref().filter(|_| sent.as_ref().is_err_and(Error::is_refusal)) {
         let live = copy.object.value()?;
-        piecemeal::send(&copy.cache, Part::Body, seams, &live, &sent::merge(&live, desired), complete).await?;
+        piecemeal::send(&copy.cache, Part::Body, splitting, &live, &sent::merge(&live, desired), complete).await?;
     }
     sent
 }

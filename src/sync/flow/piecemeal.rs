@@ -5,7 +5,7 @@ use crate::api::Object;
 use crate::engine::Cache;
 use crate::sync::error::Result;
 use crate::translate::json::at;
-use crate::translate::pieces::{self, Piece, Seams};
+use crate::translate::pieces::{self, Piece, Splitting};
 use serde_json::Value;
 
 /// Enough to find one refused piece among thousands, or to try sixteen refused ones.
@@ -16,17 +16,17 @@ const MOST_WRITES: usize = 32;
 pub async fn send(
     cache: &Cache,
     part: Part,
-    seams: Seams,
+    splitting: Splitting,
     live: &Value,
     next: &Value,
     complete: impl Fn(Value) -> Value,
 ) -> Result<Option<Object>> {
-    let all = pieces::between(seams, live, next);
+    let all = pieces::between(splitting, live, next);
     let (mut open, mut accepted, mut stored) = (halves(&all), live.clone(), None);
     for _ in 0..MOST_WRITES {
         let Some(chosen) = open.pop() else { break };
-        let body = pieces::apply(seams, &accepted, next, &all, chosen);
-        if pieces::between(seams, &accepted, &body).is_empty() {
+        let body = pieces::apply(splitting, &accepted, next, &all, chosen);
+        if pieces::between(splitting, &accepted, &body).is_empty() {
             continue;
         }
         let body = complete(body);

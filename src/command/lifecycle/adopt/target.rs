@@ -104,7 +104,7 @@ impl<'a> Destination<'a> {
     pub async fn admit(&self, claim: &Value, volume: &Value) -> Result<(), Error> {
         let Clusters { tenant, super_, pairing, .. } = self.clusters;
         decide::admit_claim(claim, volume).map_err(|problem| self.refusal(problem))?;
-        let tried = tenant.rehearse_create(Kind::CLAIM, &self.name.namespace, claim).await;
+        let tried = tenant.dry_run_create(Kind::CLAIM, &self.name.namespace, claim).await;
         tried.map_err(|error| self.refusal(format!("cannot create the claim: {error}")))?;
         let limits = quota::reported_limits(tenant).await?;
         let asked = quota::cost(&limits, Kind::CLAIM, claim);

@@ -3,10 +3,10 @@
 use super::door::Door;
 use super::pod_network::PodNetwork;
 use crate::api::Kind;
-use crate::kinds::network_policy::fence;
 use crate::kinds::network_policy::pattern::{Pattern, patterns};
 use crate::kinds::network_policy::rule::{Direction, Port, Rule};
 use crate::kinds::network_policy::selector::Selector;
+use crate::kinds::network_policy::template;
 use crate::kinds::network_policy::translate::{MADE_FROM, in_super_terms, tenants_rule};
 use crate::translate::json::{fingerprint, hash, put, text};
 use crate::translate::marks::{STAMP, TENANT};
@@ -38,9 +38,9 @@ pub fn openings(facts: &Facts<'_>) -> Vec<(Kind, Value)> {
         for door in if pattern.opens_all() { &to_all } else { facts.doors } {
             let rules = pattern.rules(&place, door, facts.network);
             // A policy isolates the pods that it selects, so an opening selects only those that are closed anyway.
-            for (closer, closed) in fence::closing(facts.set_up, Direction::Ingress) {
+            for (closer, closed) in template::closing(facts.set_up, Direction::Ingress) {
                 let pods = closed.and(&pattern.pods()).and(&door.pods);
-                let allowed = fence::allowance(facts.set_up, Direction::Ingress, &place, &pods).rules;
+                let allowed = template::allowance(facts.set_up, Direction::Ingress, &place, &pods).rules;
                 if door.pods.excludes(&closed) || allowed.contains(&Rule::default()) {
                     continue;
                 }
@@ -66,7 +66,7 @@ struct Draft<'a> {
 
 impl Draft<'_> {
     fn for_open_pods(&self) -> Option<Value> {
-        let pods = self.pods.and(&fence::open_for_ingress());
+        let pods = self.pods.and(&template::open_for_ingress());
         self.opening(&pods, &self.on_ports(&pods, self.rules, &None), None)
     }
 

@@ -25,11 +25,11 @@ fn operators_taints(node: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// Whether the operator keeps every new pod of the tenant's off this node, whatever it tolerates.
-pub fn is_fenced(policy: &Policy, node: &Value) -> bool {
-    let fences = operators_taints(node).filter(|taint| taint["effect"] != "PreferNoSchedule");
+pub fn is_off_limits(policy: &Policy, node: &Value) -> bool {
+    let barring = operators_taints(node).filter(|taint| taint["effect"] != "PreferNoSchedule");
     let cordon = (node["spec"]["unschedulable"] == true).then_some(CORDON_TAINT);
     !policy.admits_node(&node["metadata"]["labels"])
-        || fences.map(|taint| text(&taint["key"])).chain(cordon).any(|key| !policy.lets_tolerate(key))
+        || barring.map(|taint| text(&taint["key"])).chain(cordon).any(|key| !policy.lets_tolerate(key))
 }
 
 pub(super) fn parts(mirror: &Value) -> impl Iterator<Item = String> {

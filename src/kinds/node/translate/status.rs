@@ -1,6 +1,6 @@
 //! A mirror's status: its node's, with the syncer as the kubelet.
 
-use super::spec::is_fenced;
+use super::spec::is_off_limits;
 use crate::translate::Rules;
 use crate::translate::json::{self, at, each_mut, fields, items, object, put, take};
 use crate::translate::quantity::{self, Amounts};
@@ -39,7 +39,7 @@ pub(super) fn of(rules: &Rules, node: &Value, surroundings: &Surroundings) -> Va
         }
     }
     // No toleration gets a pod past this, which a taint cannot promise.
-    if rules.nodes.tenant_schedules && is_fenced(&rules.policy, node) {
+    if rules.nodes.tenant_schedules && is_off_limits(&rules.policy, node) {
         put(at(&mut status, "allocatable"), "pods", "0".into());
     }
     status

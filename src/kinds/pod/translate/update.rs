@@ -2,7 +2,7 @@
 
 use super::scheduling::NODE_TERMS;
 use crate::translate::json::{array, at, each_mut, fields, find, fingerprint, items, overlay, put, retain, take, text};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::sent::{self, Sent, UNSETTLED};
 use foldhash::quality::RandomState;
 use serde_json::{Value, json};
@@ -17,10 +17,10 @@ const WHILE_GATED: [&str; 2] = ["nodeSelector", "affinity"];
 const SIZE: &str = "size/";
 
 /// A pod is not released to the scheduler without all that narrows its place.
-pub const SEAMS: Seams = Seams {
+pub const SPLITTING: Splitting = Splitting {
     lists: &LISTS,
     needs: |piece, other| piece.is_spec(&["schedulingGates"]) && other.is_spec(&WHILE_GATED),
-    ..Seams::LOOSE
+    ..Splitting::LOOSE
 };
 
 /// A fingerprint of each part of a copy that can change.
@@ -317,7 +317,7 @@ mod tests {
         let containers = |image: &str| json!([{"image": image}, {"image": image}]);
         let live = json!({"spec": {"containers": containers("1"), "schedulingGates": [{}]}});
         let next = json!({"spec": {"containers": containers("2"), "nodeSelector": {"a": "b"}}});
-        let brought = |pointer: &str| SEAMS.brought_by(&live, &next, pointer);
+        let brought = |pointer: &str| SPLITTING.brought_by(&live, &next, pointer);
         assert_eq!(brought("/spec/containers/1/image"), ["/spec/containers/1/image"]);
         assert_eq!(brought("/spec/schedulingGates"), ["/spec/nodeSelector", "/spec/schedulingGates"]);
     }

@@ -10,7 +10,7 @@ use crate::sync::down::{self, Pair};
 use crate::sync::slot::{self, Slot, Unlisted};
 use crate::sync::{Job, Result, both};
 use crate::translate::json::{each, is_blank, text};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -19,9 +19,13 @@ pub async fn reconcile(job: &Job) -> Result {
     let pair = if job.key.kind == Kind::ENDPOINT_SLICE { slice_pair(job).await? } else { endpoints_pair(job).await? };
     let Some(pair) = pair else { return Ok(()) };
     let (allowed, lookup) = allowed_addresses(job, &pair).await?;
-    let sent =
-        down::send(job, &pair, &translate::desired(&job.cx.rules, job.key.kind, &pair.value, &allowed), Seams::LOOSE)
-            .await;
+    let sent = down::send(
+        job,
+        &pair,
+        &translate::desired(&job.cx.rules, job.key.kind, &pair.value, &allowed),
+        Splitting::LOOSE,
+    )
+    .await;
     both(sent.map(drop), lookup)
 }
 

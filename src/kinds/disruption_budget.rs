@@ -4,27 +4,27 @@ use crate::api::Kind;
 use crate::sync::inspect::ByTranslation;
 use crate::sync::{Declaration, Job, Result, down};
 use crate::translate::json::{at, find, put, take};
-use crate::translate::pieces::Seams;
+use crate::translate::pieces::Splitting;
 use crate::translate::{Desired, Rules, marks, sent};
 use serde_json::Value;
 
 const EVERY_POD: u64 = i32::MAX as u64;
 
 pub fn declare() -> Declaration {
-    Declaration::down(Kind::BUDGET, reconcile, ByTranslation(|rules, _, original| desired(rules, original)))
+    Declaration::down(Kind::DISRUPTION_BUDGET, reconcile, ByTranslation(|rules, _, original| desired(rules, original)))
 }
 
 /// The status stays the tenant's own.
 async fn reconcile(job: &Job) -> Result {
     let Some(pair) = down::pair(job, true).await? else { return Ok(()) };
     let Some(desired) = desired(&job.cx.rules, &pair.value) else { return Ok(()) };
-    down::send(job, &pair, &desired, Seams::LOOSE).await.map(drop)
+    down::send(job, &pair, &desired, Splitting::LOOSE).await.map(drop)
 }
 
 /// `None` until the tenant's controller has counted for this version of the budget.
 fn desired(rules: &Rules, original: &Value) -> Option<Desired> {
     let healthy = original["spec"]["minAvailable"].as_u64().or_else(|| desired_healthy(original))?;
-    let mut copy = marks::draft(&rules.tenant, Kind::BUDGET, original);
+    let mut copy = marks::draft(&rules.tenant, Kind::DISRUPTION_BUDGET, original);
     let spec = at(&mut copy, "spec");
     take(spec, "maxUnavailable");
     put(spec, "minAvailable", healthy.into());

@@ -59,7 +59,7 @@ pub async fn rehearse(cx: &Context, key: &Key, copy: &Value) -> Result<Rehearsed
 
 async fn dry_run(cx: &Context, copy: &Value) -> Result<Rehearsed, Error> {
     let (limits, namespace) = (&cx.settings.offers.quota, text(&copy["metadata"]["namespace"]));
-    let pod = cx.super_.rehearse_create(Kind::POD, namespace, copy).await?.value().unwrap_or_default();
+    let pod = cx.super_.dry_run_create(Kind::POD, namespace, copy).await?.value().unwrap_or_default();
     Ok(Rehearsed { cost: cost::cost(limits, Kind::POD, &pod), unstated: cost::unstated(limits, &pod).join(", ") })
 }
 
