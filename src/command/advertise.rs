@@ -117,12 +117,3 @@ fn warn_of_port_zero(flags: &Network, advertised: IpAddr) {
         tracing::warn!("with --dns-port 0, pods cannot know the port of their name server");
     }
 }
-
-/// Reads `NAMESPACE/NAME`.
-pub fn service_name(text: &str) -> Result<(String, String), &'static str> {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len()) && label.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    let names = text.split_once('/').filter(|(namespace, name)| is_label(namespace) && is_label(name));
-    names.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
-}
