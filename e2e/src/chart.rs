@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::backend::backend;
 use crate::command::Command;
-use crate::objects::{items, name, text, unique};
 
 /// The chart's directory.
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../manifests/chart");
@@ -18,18 +16,6 @@ pub async fn render(tenant: &str, values: &Value) -> Vec<Value> {
     let yaml = helm.env("KUBECONFIG", "/dev/null").run().await;
     let json = parser.env("KUBECONFIG", "/dev/null").stdin(yaml).run().await;
     serde_json::Deserializer::from_str(&json).into_iter().map(|object| object.expect("kubectl prints JSON")).collect()
-}
-
-/// The namespace template and the budget that these values give, as a syncer's flags.
-pub async fn limits(tenant: &str, values: &Value) -> Vec<String> {
-    let objects = render(tenant, values).await;
-    let object = |kind: &str, wanted: &str| objects.iter().find(|it| it["kind"] == kind && name(it) == wanted).unwrap();
-    let file = backend().directory().join(unique("template"));
-    std::fs::write(&file, text(&object("ConfigMap", "namespace-template")["data"]["namespace-template.yaml"])).unwrap();
-    let variables = items(&object("Deployment", "syncer")["spec"]["template"]["spec"]["containers"][0]["env"]);
-    let budget = variables.iter().filter(|it| it["name"] == "SYNCER_TENANT_QUOTA");
-    let budget = budget.map(|it| format!("--tenant-quota={}", text(&it["value"])));
-    budget.chain([format!("--namespace-template={}", file.display())]).collect()
 }
 
 /// Objects as kubectl reads them.

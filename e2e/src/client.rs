@@ -17,7 +17,6 @@ use crate::kubeconfig::Kubeconfig;
 use crate::objects::{merged, text};
 use crate::runtime;
 use crate::wait::{PATIENCE, ensure, eventually};
-use crate::watch::Watch;
 
 /// A request that failed.
 #[derive(Clone, Debug)]
@@ -214,11 +213,6 @@ impl Client {
         must(self.try_delete(kind, name, json!({"gracePeriodSeconds": seconds})).await);
     }
 
-    /// Records the present objects and every later change.
-    pub async fn watch(&self, kind: Kind) -> Watch {
-        must(Watch::start(self.clone(), kind).await)
-    }
-
     /// Waits until an object exists and meets a condition. A failure shows the caller's line and the last value.
     #[track_caller]
     pub fn wait(&self, kind: Kind, name: &str, condition: impl Fn(&Value) -> bool) -> impl Future<Output = Value> {
@@ -299,6 +293,6 @@ impl Client {
     }
 }
 
-fn must<T>(outcome: Result<T, ApiError>) -> T {
+pub(crate) fn must<T>(outcome: Result<T, ApiError>) -> T {
     outcome.unwrap_or_else(|error| panic!("{error}"))
 }

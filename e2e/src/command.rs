@@ -117,3 +117,8 @@ impl Drop for Cleanup {
         let _ = self.0.wait();
     }
 }
+
+/// Whether to leave namespaces behind for a look at them.
+pub(crate) fn keep() -> bool {
+    std::env::var_os("E2E_KEEP").is_some()
+}

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::client::Client;
+use crate::command::keep;
 use crate::kinds::{EVENT, NAMESPACE, POD};
 use crate::objects::is_ready;
 use crate::runtime;
@@ -102,9 +103,4 @@ impl Drop for Namespace {
             runtime::block_on(async move { drop(tenant.try_delete(NAMESPACE, &name, json!({})).await) });
         }
     }
-}
-
-/// Whether to leave namespaces behind for a look at them.
-pub(crate) fn keep() -> bool {
-    std::env::var_os("E2E_KEEP").is_some()
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::backend::{PlaneSpec, backend};
+use crate::backend::{PlaneSpec, SHARED, backend};
 use crate::cluster::Cluster;
 use crate::kinds::{ADMISSION_BINDING, ADMISSION_POLICY, NAMESPACE, SERVICE_ACCOUNT};
 use crate::namespace::Namespace;
@@ -16,8 +16,6 @@ use crate::syncer::{Launch, Syncer};
 
 /// The label that marks what a syncer made; its value is the tenant's name.
 pub const TENANT_LABEL: &str = "syncer.internal/tenant";
-
-pub(crate) const SHARED: &str = "shared";
 
 /// A tenant and its super cluster. On drop, the tenant's namespaces in a shared super cluster are deleted.
 pub struct Rig {
@@ -121,7 +119,7 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        if self.super_.is_private() || crate::namespace::keep() {
+        if self.super_.is_private() || crate::command::keep() {
             return;
         }
         let (super_, selector, home) = (self.super_.clone(), self.selector(), self.home());

@@ -4,9 +4,12 @@ use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 
+use serde_json::Value;
+
 use crate::backend::backend;
+use crate::chart::render;
 use crate::command::{Cleanup, Command};
-use crate::objects::unique;
+use crate::objects::{items, name, text, unique};
 use crate::wait::{ensure, eventually};
 
 /// The binary under test: `E2E_SYNCER`, or the one that Cargo built along with this program.
@@ -21,6 +24,18 @@ pub fn binary() -> PathBuf {
 /// Where `hack/build` has put an earlier release: its source tree, and its binary `syncer`.
 pub fn release_directory(commit: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/releases").join(commit)
+}
+
+/// The namespace template and the budget that these values give, as a syncer's flags.
+pub async fn limits(tenant: &str, values: &Value) -> Vec<String> {
+    let objects = render(tenant, values).await;
+    let object = |kind: &str, wanted: &str| objects.iter().find(|it| it["kind"] == kind && name(it) == wanted).unwrap();
+    let file = backend().directory().join(unique("template"));
+    std::fs::write(&file, text(&object("ConfigMap", "namespace-template")["data"]["namespace-template.yaml"])).unwrap();
+    let variables = items(&object("Deployment", "syncer")["spec"]["template"]["spec"]["containers"][0]["env"]);
+    let budget = variables.iter().filter(|it| it["name"] == "SYNCER_TENANT_QUOTA");
+    let budget = budget.map(|it| format!("--tenant-quota={}", text(&it["value"])));
+    budget.chain([format!("--namespace-template={}", file.display())]).collect()
 }
 
 /// How to start a syncer. [`crate::rig::Rig::syncer`] gives one with the connection flags set.

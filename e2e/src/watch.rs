@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::client::{ApiError, Client};
+use crate::client::{ApiError, Client, must};
 use crate::kinds::Kind;
 use crate::runtime::Task;
 use crate::wait::PATIENCE;
@@ -40,8 +40,15 @@ pub struct Watch {
     _reader: Task,
 }
 
+impl Client {
+    /// Records the present objects and every later change.
+    pub async fn watch(&self, kind: Kind) -> Watch {
+        must(Watch::start(self.clone(), kind).await)
+    }
+}
+
 impl Watch {
-    pub(crate) async fn start(client: Client, kind: Kind) -> Result<Self, ApiError> {
+    async fn start(client: Client, kind: Kind) -> Result<Self, ApiError> {
         let list = client.request(Method::GET, &client.path(kind), None).await?;
         let (sender, changes) = unbounded_channel();
         for object in list["items"].as_array().into_iter().flatten() {

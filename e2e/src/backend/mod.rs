@@ -15,6 +15,8 @@ pub const NEWER_VERSION: &str = "1.34.3";
 /// A version that still makes a token Secret for every ServiceAccount.
 pub const TOKEN_SECRET_VERSION: &str = "1.23.6";
 
+pub(crate) const SHARED: &str = "shared";
+
 /// The back end that this process runs in: the cluster of `E2E_KUBECONFIG` if that is set, else a lab.
 pub fn backend() -> &'static dyn Backend {
     static BACKEND: LazyLock<Box<dyn Backend>> = LazyLock::new(|| match std::env::var_os("E2E_KUBECONFIG") {

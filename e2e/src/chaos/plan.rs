@@ -8,7 +8,6 @@ use rand::{Rng, SeedableRng};
 
 use super::faults::{Network, Strike};
 use super::history::Side;
-use super::slips::Slip;
 use super::workload::{ACCOUNT_TOKEN, NAMESPACES, Operation, TAKEN_NAME, Use, Verb};
 use crate::kinds::*;
 
@@ -47,6 +46,20 @@ impl Theme {
             _ => Self::HalfWrites,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Slip {
+    /// A restart under another name.
+    Name,
+    /// A restart with the kubeconfig of an empty super cluster.
+    SuperCluster,
+    /// That kubeconfig takes the place of the right one while the syncer runs.
+    Reload,
+}
+
+impl Slip {
+    pub const ALL: [Self; 3] = [Self::Name, Self::SuperCluster, Self::Reload];
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! An operator's slips. The wrong syncer goes through the proxies, so the history has whatever it writes.
 
 use super::history::Side;
+use super::plan::Slip;
 use super::tenant::Run;
 use crate::backend::PlaneSpec;
 use crate::cluster::Cluster;
@@ -8,20 +9,6 @@ use crate::kinds::{LEASE, NAMESPACE};
 use crate::rig::TENANT_LABEL;
 use crate::syncer::Launch;
 use crate::wait::{ensure, eventually};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slip {
-    /// A restart under another name.
-    Name,
-    /// A restart with the kubeconfig of an empty super cluster.
-    SuperCluster,
-    /// That kubeconfig takes the place of the right one while the syncer runs.
-    Reload,
-}
-
-impl Slip {
-    pub const ALL: [Self; 3] = [Self::Name, Self::SuperCluster, Self::Reload];
-}
 
 impl Run<'_> {
     pub async fn slip(&self, slip: Slip) {

@@ -57,7 +57,7 @@ impl Backend for Pods {
     }
 
     fn shared_tenant(&self) -> Arc<dyn ControlPlane> {
-        Arc::new(Plane::deployed(self, crate::rig::SHARED))
+        Arc::new(Plane::deployed(self, super::SHARED))
     }
 
     fn deploys_shared_syncer(&self) -> bool {

@@ -45,7 +45,7 @@ impl Plane {
         let kubeconfig = format!("--kubeconfig={}", host.admin.path().display());
         let cache = format!("--cache-dir={}", host.directory.join("cache").display());
         let delete = ["kubectl", &kubeconfig, &cache, "delete", "namespace", "--wait=false", &this.namespace];
-        this.cleanup = (!crate::namespace::keep()).then(|| Cleanup::new(delete));
+        this.cleanup = (!crate::command::keep()).then(|| Cleanup::new(delete));
 
         let script = format!("--from-file={REPOSITORY}/hack/lib/supervise.sh");
         this.kubectl(&["create", "configmap", "script", &script], "");

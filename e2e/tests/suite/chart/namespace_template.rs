@@ -1,11 +1,11 @@
 //! What the chart puts into each of the tenant's namespaces.
 
 use e2e::backend::backend;
-use e2e::chart::{limits, render};
+use e2e::chart::render;
 use e2e::command::Command;
 use e2e::enforcer::{Enforcer, Outsider};
 use e2e::prelude::*;
-use e2e::syncer::release_directory;
+use e2e::syncer::{limits, release_directory};
 
 use super::{CHART, Release, containers, values_file};
 

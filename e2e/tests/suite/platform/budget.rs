@@ -274,7 +274,7 @@ async fn the_charts_budget_is_the_only_cap_and_counts_gpus_secrets_and_config_ma
     needs!(Need::Program("helm"));
     let rig = Rig::private(PlaneSpec::default()).await;
     let budget = json!({"requests.storage": "2Ti", "requests.nvidia.com/gpu": 2, "secrets": 3, "configmaps": 9});
-    let flags = e2e::chart::limits(&rig.name, &json!({"flags": {"tenantQuota": budget}})).await;
+    let flags = e2e::syncer::limits(&rig.name, &json!({"flags": {"tenantQuota": budget}})).await;
     let launch = with_least_rights(&rig, json!({"tenantQuota": budget}), &flags).await;
     let mut syncer = launch.clone().start().await;
     let [a, b] = [rig.namespace("a").await, rig.namespace("b").await];

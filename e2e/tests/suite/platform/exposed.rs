@@ -1,10 +1,10 @@
 //! What a tenant exposes, under the chart's template, with real packets through kube-proxy.
 
-use e2e::chart::limits;
 use e2e::command::Command;
 use e2e::definitions::define_with;
 use e2e::enforcer::{Enforcer, Outsider};
 use e2e::prelude::*;
+use e2e::syncer::limits;
 
 use super::{report, server, with_least_rights};
 
