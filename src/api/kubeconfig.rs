@@ -1,9 +1,9 @@
 //! Finds and reads a kubeconfig as `kubectl` does, and turns it into what a connection needs.
 //!
-//! No error quotes the file or a plugin's output: both hold keys and tokens.
+//! kube merges the files, resolves the context, and makes the TLS configuration and the headers. Each module here says
+//! what kube lacks beside that. Its errors are not passed on: they quote files and plugins' output, which hold keys.
 
 mod access;
-mod files;
 mod parse;
 mod plugin;
 mod profile;
@@ -89,20 +89,18 @@ enum Cause {
     Syntax(String),
     #[error("it defines no context, so it is empty or not a kubeconfig")]
     Empty,
-    #[error("it has no current-context (its contexts: {0})")]
-    NoContext(String),
-    #[error("it has no context {name:?} (its contexts: {known})")]
-    UnknownContext { name: String, known: String },
-    #[error("its context names the {kind} {name:?}, which it does not define")]
-    Dangling { kind: &'static str, name: String },
-    #[error("it defines the {kind} {name:?} twice")]
-    Duplicate { kind: &'static str, name: String },
-    #[error("cannot read its {field} {path:?}: {error}")]
-    NamedFile { field: &'static str, path: PathBuf, error: io::Error },
+    #[error("it has no {missing} (its contexts: {known})")]
+    NoContext { missing: String, known: String },
+    #[error("its context names the {0} {1:?}, which it does not define")]
+    Dangling(&'static str, String),
+    #[error("it defines the {0} {1:?} twice")]
+    Duplicate(&'static str, String),
+    #[error("cannot read its {0} {1:?}: {2}")]
+    NamedFile(&'static str, String, io::Error),
     #[error("its {0} {1}")]
     Field(&'static str, &'static str),
-    #[error("the proxy for its server, in ${0}, is not an http, https or socks5 URL")]
-    ProxyVariable(&'static str),
+    #[error("the proxy for its server, in $HTTPS_PROXY, is not an http, https or socks5 URL")]
+    ProxyVariable,
     #[error("cannot set up TLS with its certificate-authority, or the system's if it has none: {0}")]
     Tls(String),
     #[error("its exec plugin {command:?} {problem}")]
@@ -114,8 +112,8 @@ impl Cause {
         let side = side.label();
         match self {
             Self::Read(_) | Self::Empty => format!("give a kubeconfig's path with --{side}-kubeconfig"),
-            Self::NoContext(_) | Self::UnknownContext { .. } => format!("choose one with --{side}-context"),
-            Self::ProxyVariable(_) => "correct that, or name the server in $NO_PROXY".to_owned(),
+            Self::NoContext { .. } => format!("choose one with --{side}-context"),
+            Self::ProxyVariable => "correct that, or name the server in $NO_PROXY".to_owned(),
             _ => format!("correct that, or give another file with --{side}-kubeconfig"),
         }
     }

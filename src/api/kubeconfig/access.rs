@@ -4,23 +4,15 @@ use std::{convert::Infallible, env, sync::Arc};
 
 use futures::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, Response, Uri, header, uri::Scheme};
+use hyper_util::client::proxy::matcher::Intercept;
 use jiff::Timestamp;
-use kube::{
-    Config,
-    client::ConfigExt,
-    config::{AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedCluster, NamedContext},
-};
+use kube::{Config, client::ConfigExt};
 use rustls::{ClientConfig, pki_types::ServerName, sign::SingleCertAndKey};
 use tower::{ServiceBuilder, ServiceExt};
 
-use super::{
-    Cause, Error, Profile,
-    files::present,
-    plugin,
-    profile::Credentials,
-    proxy,
-    url::{bare_host, has_address},
-};
+use super::profile::{BAD_AUTHORITY, BAD_SERVER, Credentials};
+use super::url::{bare_host, has_address};
+use super::{Cause, Error, Profile, plugin, proxy};
 use crate::api::key_pair::{self, Flaw};
 
 const USER_AGENT: &str = concat!("syncer/", env!("CARGO_PKG_VERSION"));
@@ -29,7 +21,7 @@ const USER_AGENT: &str = concat!("syncer/", env!("CARGO_PKG_VERSION"));
 pub(crate) struct Access {
     /// Has a scheme and an authority, and perhaps a path prefix.
     pub(crate) server: Uri,
-    pub(crate) proxy: Option<Uri>,
+    pub(crate) proxy: Option<Intercept>,
     /// None for an `http://` server.
     pub(crate) tls: Option<(ServerName<'static>, ClientConfig)>,
     pub(crate) headers: HeaderMap,
@@ -45,111 +37,66 @@ impl Access {
         Self::build(profile).await.map_err(|cause| profile.error(cause))
     }
 
-    async fn build(Profile { cluster, user, credentials, namespace, .. }: &Profile) -> Result<Self, Cause> {
-        let mut config = cluster_config(cluster)?;
+    async fn build(Profile { config, cluster, credentials, .. }: &Profile) -> Result<Self, Cause> {
+        check(config)?;
+        let (mut config, mut credentials) = (config.clone(), credentials.clone());
         let variable = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
-        let mut access = Self {
-            server: config.cluster_url.clone(),
-            proxy: proxy::choose(&config.cluster_url, cluster.proxy_url.clone(), variable)?,
-            tls: None,
-            headers: HeaderMap::new(),
-            namespace: namespace.clone(),
-            from_plugin: false,
-            expiry: None,
-        };
-        // Like kubectl, send no credentials in the clear.
-        if access.server.scheme() == Some(&Scheme::HTTPS) {
-            let mut credentials = credentials.clone();
-            if let (Some(exec), None, None) = (&user.exec, &credentials.token, &credentials.certificate) {
-                (credentials, access.expiry) = plugin::run(exec, cluster).await?;
-                access.from_plugin = true;
-            }
-            access.tls = Some((server_name(&config)?, tls(&config, &credentials)?));
-            config.auth_info = header_credentials(user, credentials.token)?;
+        let proxy = proxy::choose(&config.cluster_url, cluster.proxy_url.clone(), variable)?;
+        // Like kubectl, and unlike kube, send no credentials in the clear.
+        let is_https = config.cluster_url.scheme() == Some(&Scheme::HTTPS);
+        let needs_plugin = is_https && credentials.token.is_none() && credentials.certificate.is_none();
+        let (exec, mut expiry) = (config.auth_info.exec.take().filter(|_| needs_plugin), None);
+        if let Some(exec) = &exec {
+            (credentials, expiry) = plugin::run(exec, cluster).await?;
         }
-        access.headers = headers(&config).ok_or(Cause::Field("user", "has an `as` field that is not plain text"))?;
-        Ok(access)
+        let tls = is_https.then(|| tls(&config, &credentials)).transpose()?;
+        config.auth_info.token = credentials.token.as_deref().map(Into::into);
+        if !is_https {
+            config.auth_info = Default::default();
+        } else if credentials.token.is_some_and(|token| HeaderValue::from_str(&token).is_err()) {
+            // kube would panic.
+            return Err(Cause::Field("token", "has a line break or another control character"));
+        }
+        let headers = headers(&config).ok_or(Cause::Field("user", "has an `as` field that is not plain text"))?;
+        let Config { cluster_url: server, default_namespace: namespace, .. } = config;
+        Ok(Self { server, proxy, tls, headers, namespace, from_plugin: exec.is_some(), expiry })
     }
 }
 
-fn cluster_config(cluster: &Cluster) -> Result<Config, Cause> {
-    const BAD_SERVER: Cause = Cause::Field("server", "is not a URL like https://host:6443");
-    let server = present(cluster.server.clone()).ok_or(Cause::Field("cluster", "has no server"))?;
-    let server = if server.contains("://") { server } else { format!("https://{server}") };
-    // Without one, kube reads $HTTPS_PROXY, and may fail on a value that does not apply to this server.
-    let proxy_url = Some("unused".to_owned());
-    let name = String::from("chosen");
-    let config = Config::try_from(Kubeconfig {
-        clusters: vec![NamedCluster {
-            name: name.clone(),
-            cluster: Some(Cluster { server: Some(server), proxy_url, ..cluster.clone() }),
-            ..NamedCluster::default()
-        }],
-        contexts: vec![NamedContext {
-            name: name.clone(),
-            context: Some(Context { cluster: name.clone(), ..Context::default() }),
-            ..NamedContext::default()
-        }],
-        current_context: Some(name),
-        ..Kubeconfig::default()
-    })
-    .map_err(|error| match error {
-        KubeconfigError::ParseCertificates(_) => BAD_AUTHORITY,
-        _ => BAD_SERVER,
-    })?;
-    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) || !has_address(&config.cluster_url) {
-        return Err(BAD_SERVER);
-    }
-    if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-        return Err(Cause::Field("server", "has a user name in its URL, which belongs under `users`"));
-    }
-    match &config.root_cert {
-        Some(roots) if roots.is_empty() => Err(BAD_AUTHORITY),
-        Some(_) if config.accept_invalid_certs => {
-            Err(Cause::Field("cluster", "has both a certificate-authority and insecure-skip-tls-verify"))
-        }
-        _ => Ok(config),
+/// Refuses the mistakes that kube lets pass.
+fn check(Config { cluster_url: url, root_cert, accept_invalid_certs, .. }: &Config) -> Result<(), Cause> {
+    if !matches!(url.scheme_str(), Some("http" | "https")) || !has_address(url) {
+        Err(BAD_SERVER)
+    } else if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        Err(Cause::Field("server", "has a user name in its URL, which belongs under `users`"))
+    } else if root_cert.as_ref().is_some_and(Vec::is_empty) {
+        Err(BAD_AUTHORITY)
+    } else if root_cert.is_some() && *accept_invalid_certs {
+        Err(Cause::Field("cluster", "has both a certificate-authority and insecure-skip-tls-verify"))
+    } else {
+        Ok(())
     }
 }
 
-const BAD_AUTHORITY: Cause = Cause::Field("certificate-authority", "holds no PEM certificate");
-
-fn server_name(config: &Config) -> Result<ServerName<'static>, Cause> {
-    let (field, name) = match present(config.tls_server_name.clone()) {
-        Some(name) => ("tls-server-name", name),
-        None => ("server", bare_host(&config.cluster_url).to_owned()),
+/// The client certificate is added here: kube refuses one of X.509 version 1, which Kubernetes takes.
+fn tls(config: &Config, credentials: &Credentials) -> Result<(ServerName<'static>, ClientConfig), Cause> {
+    let (field, name) = match &config.tls_server_name {
+        Some(name) => ("tls-server-name", name.as_str()),
+        None => ("server", bare_host(&config.cluster_url)),
     };
-    name.try_into().map_err(|_| Cause::Field(field, "has neither a DNS name nor an IP address"))
-}
-
-fn tls(config: &Config, credentials: &Credentials) -> Result<ClientConfig, Cause> {
+    let name =
+        name.to_owned().try_into().map_err(|_| Cause::Field(field, "has neither a DNS name nor an IP address"))?;
     let mut tls = config.rustls_client_config().map_err(|error| Cause::Tls(error.to_string()))?;
-    let (certificate, key) = match (&credentials.certificate, &credentials.key) {
-        (Some(certificate), Some(key)) => (certificate, key),
+    let pair = match (&credentials.certificate, &credentials.key) {
+        (Some(certificate), Some(key)) => key_pair::parse(certificate.as_bytes(), key.as_bytes()).map_err(|flaw| {
+            Cause::Field(if flaw == Flaw::Certificate { "client-certificate" } else { "client-key" }, flaw.describe())
+        })?,
         (Some(_), None) => return Err(Cause::Field("client-certificate", "has no client-key")),
         (None, Some(_)) => return Err(Cause::Field("client-key", "has no client-certificate")),
-        (None, None) => return Ok(tls),
+        (None, None) => return Ok((name, tls)),
     };
-    let pair = key_pair::parse(certificate, key).map_err(|flaw| {
-        Cause::Field(if flaw == Flaw::Certificate { "client-certificate" } else { "client-key" }, flaw.describe())
-    })?;
     tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
-    Ok(tls)
-}
-
-/// Leaves kube nothing to fetch or refresh.
-fn header_credentials(user: &AuthInfo, token: Option<String>) -> Result<AuthInfo, Cause> {
-    if token.as_ref().is_some_and(|token| HeaderValue::from_str(token).is_err()) {
-        return Err(Cause::Field("token", "has a line break or another control character"));
-    }
-    Ok(AuthInfo {
-        username: present(user.username.clone()),
-        token: token.map(Into::into),
-        impersonate: present(user.impersonate.clone()),
-        impersonate_uid: present(user.impersonate_uid.clone()),
-        exec: None,
-        ..user.clone()
-    })
+    Ok((name, tls))
 }
 
 /// Passes one empty request through kube's layers, so that the real ones need not.

@@ -15,7 +15,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Cause, files::present, profile::Credentials};
+use super::Cause;
+use super::profile::{Credentials, present};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -35,7 +36,7 @@ struct Status {
 
 /// The plugin's credentials, and when they expire.
 pub(super) async fn run(exec: &ExecConfig, cluster: &Cluster) -> Result<(Credentials, Option<Timestamp>), Cause> {
-    let program = present(exec.command.clone()).ok_or(Cause::Field("exec plugin", "has no command"))?;
+    let program = exec.command.clone().ok_or(Cause::Field("exec plugin", "has no command"))?;
     let fail = |problem: String| Cause::Plugin { command: program.clone(), problem };
 
     let interactive = exec.interactive_mode != Some(ExecInteractiveMode::Never) && io::stdin().is_terminal();
@@ -74,8 +75,8 @@ pub(super) async fn run(exec: &ExecConfig, cluster: &Cluster) -> Result<(Credent
     let expiry = expiry.map_err(|_| fail("printed an expirationTimestamp that is not RFC 3339".to_owned()))?;
     let credentials = Credentials {
         token: present(status.token),
-        certificate: present(status.client_certificate_data).map(String::into_bytes),
-        key: present(status.client_key_data).map(String::into_bytes),
+        certificate: present(status.client_certificate_data),
+        key: present(status.client_key_data),
     };
     if credentials.token.is_none() && credentials.certificate.is_none() {
         return Err(fail("printed neither a token nor a client certificate".to_owned()));

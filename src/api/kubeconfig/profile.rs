@@ -1,78 +1,69 @@
-//! Chooses the files and the context, and loads everything that the context names.
+//! Reads a kubeconfig and the files that its context names, and remembers them so that a change is noticed.
+//!
+//! kube would read those files too, but later only the token file again, and that once a minute.
 
 use std::{
-    env, io,
+    env,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kube::config::{AuthInfo, Cluster, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, Config, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
+use serde_json::json;
 
-use super::{
-    Cause, Error, Side, Source,
-    files::{Files, present},
-    parse,
-};
+use super::{Cause, Error, Side, Source, parse};
 
-const ACCOUNT_DIRECTORY: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// Far above any real kubeconfig; stops a device or a disk image given by mistake.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub(super) const BAD_SERVER: Cause = Cause::Field("server", "is not a URL like https://host:6443");
+pub(super) const BAD_AUTHORITY: Cause = Cause::Field("certificate-authority", "holds no PEM certificate");
 
 /// One context of a kubeconfig, with the files that it names read in.
-#[derive(Clone)]
 pub(crate) struct Profile {
     side: Side,
     origin: String,
     files: Files,
-    /// Holds its authority as data, never as a path.
+    pub(super) config: Config,
     pub(super) cluster: Cluster,
-    pub(super) user: AuthInfo,
     pub(super) credentials: Credentials,
-    pub(super) namespace: String,
 }
 
 /// What proves the user's identity. The certificate and key are PEM.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Credentials {
     pub(super) token: Option<String>,
-    pub(super) certificate: Option<Vec<u8>>,
-    pub(super) key: Option<Vec<u8>>,
-}
-
-struct Context {
-    cluster: Cluster,
-    user: AuthInfo,
-    namespace: Option<String>,
+    pub(super) certificate: Option<String>,
+    pub(super) key: Option<String>,
 }
 
 impl Profile {
     /// Reads `source`. Blocks.
-    pub(crate) fn load(source: &Source) -> Result<Self, Error> {
+    pub(crate) fn load(Source { side, path, context }: &Source) -> Result<Self, Error> {
         let mut files = Files::default();
-        let own_account = if source.path.is_none() && source.context.is_none() { in_cluster(&mut files) } else { None };
-        let (origin, context) = match own_account {
-            Some(context) => (format!("of this pod ({ACCOUNT_DIRECTORY})"), Ok(context)),
+        let own_account = if path.is_none() && context.is_none() { in_cluster(&mut files) } else { None };
+        let (origin, mut kubeconfig) = match own_account {
+            Some(kubeconfig) => (format!("of this pod ({ACCOUNT})"), kubeconfig),
             None => {
-                let paths = source.path.clone().map_or_else(default_paths, |path| vec![path]);
+                let paths = path.clone().map_or_else(default_paths, |path| vec![path]);
                 let origin = paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(":");
-                (origin, select(merge(source.side, &paths, &mut files)?, source.context.clone()))
+                (origin, merge(*side, &paths, &mut files)?)
             }
         };
-        let loaded = context.and_then(|mut context| {
-            let credentials = read_named_files(&mut context, &mut files)?;
-            Ok((context, credentials))
-        });
-        match loaded {
-            Ok((Context { cluster, user, namespace }, credentials)) => {
-                let namespace = present(namespace).unwrap_or_else(|| "default".to_owned());
-                Ok(Self { side: source.side, origin, files, cluster, user, credentials, namespace })
-            }
-            Err(cause) => Err(Error { side: source.side, origin, cause }),
-        }
+        kubeconfig.current_context = present(context.clone()).or(kubeconfig.current_context);
+        let error = |cause| Error { side: *side, origin: origin.clone(), cause };
+        let (mut config, cluster) = resolve(kubeconfig, &mut files).map_err(error)?;
+        let credentials = take_credentials(&mut config.auth_info, &mut files).map_err(error)?;
+        Ok(Self { side: *side, origin, files, config, cluster, credentials })
     }
 
-    /// Whether any file now differs from what was loaded. Blocks.
+    /// Compares contents: a mounted Secret changes by a swapped symlink, whatever the times say. Blocks.
     pub(crate) fn changed(&self) -> bool {
-        self.files.changed()
+        self.files.0.iter().any(|(path, seen)| read(path).ok() != *seen)
     }
 
     pub(super) fn error(&self, cause: Cause) -> Error {
@@ -81,24 +72,22 @@ impl Profile {
 }
 
 /// kube's `Config::incluster` fails without the `namespace` file, which a projected volume may leave out.
-fn in_cluster(files: &mut Files) -> Option<Context> {
+fn in_cluster(files: &mut Files) -> Option<Kubeconfig> {
     let host = present(env::var("KUBERNETES_SERVICE_HOST").ok())?;
     let port = present(env::var("KUBERNETES_SERVICE_PORT").ok())?;
-    let file = |name| format!("{ACCOUNT_DIRECTORY}/{name}");
-    if !Path::new(&file("token")).exists() {
+    let server = if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
+    let [token, authority, namespace] = ["token", "ca.crt", "namespace"].map(|name| Path::new(ACCOUNT).join(name));
+    if !token.exists() {
         return None;
     }
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
-    let namespace = files.read(Path::new(&file("namespace"))).ok();
-    Some(Context {
-        cluster: Cluster {
-            server: Some(format!("https://{host}:{port}")),
-            certificate_authority: Some(file("ca.crt")),
-            ..Cluster::default()
-        },
-        user: AuthInfo { token_file: Some(file("token")), ..AuthInfo::default() },
-        namespace: namespace.map(|name| String::from_utf8_lossy(&name).trim().to_owned()),
-    })
+    let namespace = files.text(&namespace).ok().and_then(|name| present(Some(name.trim().to_owned())));
+    let kubeconfig = json!({
+        "current-context": "pod",
+        "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod", "namespace": namespace}}],
+        "clusters": [{"name": "pod", "cluster": {"server": server, "certificate-authority": authority}}],
+        "users": [{"name": "pod", "user": {"tokenFile": token}}],
+    });
+    serde_json::from_value(kubeconfig).ok()
 }
 
 pub(crate) fn default_paths() -> Vec<PathBuf> {
@@ -107,77 +96,115 @@ pub(crate) fn default_paths() -> Vec<PathBuf> {
     if paths.is_empty() { vec![env::home_dir().unwrap_or_else(|| "~".into()).join(".kube/config")] } else { paths }
 }
 
-/// The first file to set a value wins. Files of a list may be missing, but not all of them.
+/// The first file to set a value wins. Unlike in `Kubeconfig::from_env`, files may be missing, but not all of them.
 pub(super) fn merge(side: Side, paths: &[PathBuf], files: &mut Files) -> Result<Kubeconfig, Error> {
     let any_exists = paths.iter().any(|path| path.exists());
     paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
-        match files.kubeconfig(path) {
-            Err(Cause::Read(error)) if any_exists && error.kind() == io::ErrorKind::NotFound => Ok(merged),
-            next => next.and_then(|next| merged.merge(next).map_err(parse::syntax)),
+        match files.read(path) {
+            Ok(bytes) => parse::kubeconfig(&bytes, path).and_then(|next| merged.merge(next).map_err(parse::syntax)),
+            Err(error) if any_exists && error.kind() == io::ErrorKind::NotFound => Ok(merged),
+            Err(error) => Err(Cause::Read(error)),
         }
         .map_err(|cause| Error { side, origin: path.display().to_string(), cause })
     })
 }
 
-fn select(config: Kubeconfig, wanted: Option<String>) -> Result<Context, Cause> {
-    if config.contexts.is_empty() {
-        return Err(Cause::Empty);
+/// What kube makes of the current context, and that context's cluster, with its authority as data.
+fn resolve(mut kubeconfig: Kubeconfig, files: &mut Files) -> Result<(Config, Cluster), Cause> {
+    let Kubeconfig { contexts, current_context, clusters, auth_infos, .. } = &mut kubeconfig;
+    let known = contexts.iter().map(|named| format!("{:?}", named.name)).collect::<Vec<_>>().join(", ");
+    let context = contexts.iter_mut().find(|named| Some(&named.name) == current_context.as_ref());
+    let context = context.map(|named| named.context.get_or_insert_default().clone()).unwrap_or_default();
+    // kube would go on as nobody.
+    if let Some(user) = context.user.filter(|user| !auth_infos.iter().any(|named| named.name == *user)) {
+        return Err(Cause::Dangling("user", user));
     }
-    let known = || config.contexts.iter().map(|named| format!("{:?}", named.name)).collect::<Vec<_>>().join(", ");
-    let name = present(wanted).or(config.current_context).ok_or_else(|| Cause::NoContext(known()))?;
-    let context = config.contexts.iter().find(|named| named.name == name);
-    let context = context.ok_or_else(|| Cause::UnknownContext { name, known: known() })?;
-    let context = context.context.clone().unwrap_or_default();
-
-    let cluster = config.clusters.into_iter().find(|named| named.name == context.cluster);
-    let cluster = cluster.ok_or(Cause::Dangling { kind: "cluster", name: context.cluster })?.cluster;
-    let user = match present(context.user) {
-        Some(name) => {
-            let user = config.auth_infos.into_iter().find(|named| named.name == name);
-            user.ok_or(Cause::Dangling { kind: "user", name })?.auth_info
-        }
-        None => None,
-    };
-    Ok(Context { cluster: cluster.unwrap_or_default(), user: user.unwrap_or_default(), namespace: context.namespace })
+    let mut chosen = Cluster::default();
+    if let Some(named) = clusters.iter_mut().find(|named| named.name == context.cluster) {
+        let cluster = named.cluster.get_or_insert_default();
+        let (data, path) = (cluster.certificate_authority_data.take(), cluster.certificate_authority.take());
+        let authority = files.load("certificate-authority", data, path)?;
+        cluster.certificate_authority_data = authority.map(|pem| STANDARD.encode(pem));
+        chosen = cluster.clone();
+        // Without one, kube reads $HTTPS_PROXY, and may fail on a value that does not apply to this server.
+        cluster.proxy_url = Some("unused".to_owned());
+    }
+    let config = Config::try_from(kubeconfig).map_err(|error| match error {
+        _ if known.is_empty() => Cause::Empty,
+        KubeconfigError::CurrentContextNotSet => Cause::NoContext { missing: "current-context".into(), known },
+        KubeconfigError::LoadContext(name) => Cause::NoContext { missing: format!("context {name:?}"), known },
+        KubeconfigError::LoadClusterOfContext(name) => Cause::Dangling("cluster", name),
+        KubeconfigError::MissingClusterUrl => Cause::Field("cluster", "has no server"),
+        KubeconfigError::ParseCertificates(_) => BAD_AUTHORITY,
+        _ => BAD_SERVER,
+    })?;
+    Ok((config, chosen))
 }
 
-fn read_named_files(Context { cluster, user, .. }: &mut Context, files: &mut Files) -> Result<Credentials, Cause> {
-    let mut load = |field, data: Option<&str>, path: Option<String>| match (data.filter(|data| !data.is_empty()), path)
-    {
-        (Some(data), _) => STANDARD
-            .decode(data.split_whitespace().collect::<String>())
-            .map(Some)
-            .map_err(|_| Cause::Field(field, "data is not base64")),
-        (None, Some(path)) => match files.read(Path::new(&path)) {
-            Ok(content) => Ok(Some(encoding_rs::UTF_8.decode(&content).0.into_owned().into_bytes())),
-            Err(error) => Err(Cause::NamedFile { field, path: path.into(), error }),
-        },
-        (None, None) => Ok(None),
-    };
-    let authority_file = cluster.certificate_authority.take();
-    let authority = load("certificate-authority", cluster.certificate_authority_data.as_deref(), authority_file)?;
-    cluster.certificate_authority_data = authority.map(|pem| STANDARD.encode(pem));
-    let certificate =
-        load("client-certificate", user.client_certificate_data.as_deref(), user.client_certificate.take())?;
-    let key_file = user.client_key.take();
-    let key = load("client-key", user.client_key_data.as_ref().map(ExposeSecret::expose_secret), key_file)?;
+/// Leaves kube nothing to read: it would keep the line break at the end of a token file, and prefer an inline token.
+fn take_credentials(user: &mut AuthInfo, files: &mut Files) -> Result<Credentials, Cause> {
+    let certificate_data = user.client_certificate_data.take();
+    let certificate = files.load("client-certificate", certificate_data, user.client_certificate.take())?;
+    let key_data = user.client_key_data.take().map(|data| data.expose_secret().to_owned());
+    let key = files.load("client-key", key_data, user.client_key.take())?;
 
-    let inline_token = present(user.token.take().map(|token| token.expose_secret().trim().to_owned()));
-    // The file wins, since only it can be fresh.
-    let from_file = load("tokenFile", None, user.token_file.take()).and_then(|content| {
-        let token = content.map(|content| String::from_utf8_lossy(&content).trim().to_owned());
-        if token.as_deref() == Some("") { Err(Cause::Field("tokenFile", "is empty")) } else { Ok(token) }
+    let trimmed = |token: &str| present(Some(token.trim().to_owned()));
+    let inline = user.token.take().and_then(|token| trimmed(token.expose_secret()));
+    let from_file = files.load("tokenFile", None, user.token_file.take()).and_then(|content| {
+        content.map(|content| trimmed(&content).ok_or(Cause::Field("tokenFile", "is empty"))).transpose()
     });
-    let token = match (from_file, inline_token) {
-        (Err(_) | Ok(None), Some(token)) => Some(token),
-        (from_file, _) => from_file?,
-    };
-    let token = match user.auth_provider.take() {
-        Some(provider) if token.is_none() => Some(
-            present(provider.config.get("id-token").cloned())
-                .ok_or(Cause::Field("auth-provider", "has no id-token, and only exec plugins can fetch one"))?,
-        ),
-        _ => token,
-    };
+    // The file wins, since only it can be fresh.
+    let mut token = if inline.is_some() { from_file.ok().flatten().or(inline) } else { from_file? };
+    if let (Some(mut provider), None) = (user.auth_provider.take(), &token) {
+        let missing = Cause::Field("auth-provider", "has no id-token, and only exec plugins can fetch one");
+        token = Some(provider.config.remove("id-token").ok_or(missing)?);
+    }
     Ok(Credentials { token, certificate, key })
+}
+
+/// The files behind one profile, each with its content, if it had any.
+#[derive(Default)]
+pub(super) struct Files(Vec<(PathBuf, Option<Vec<u8>>)>);
+
+impl Files {
+    fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        let content = read(path);
+        // A pipe, as in `--tenant-kubeconfig <(...)`, can be read only once.
+        if path.is_file() || content.is_err() {
+            self.0.push((path.to_owned(), content.as_ref().ok().cloned()));
+        }
+        content
+    }
+
+    fn text(&mut self, path: &Path) -> io::Result<String> {
+        Ok(encoding_rs::UTF_8.decode(&self.read(path)?).0.into_owned())
+    }
+
+    /// A field that is given as base64, or else as a file.
+    fn load(
+        &mut self,
+        field: &'static str,
+        data: Option<String>,
+        path: Option<String>,
+    ) -> Result<Option<String>, Cause> {
+        let Some(data) = data else {
+            let text = |path: String| self.text(path.as_ref()).map_err(|error| Cause::NamedFile(field, path, error));
+            return path.map(text).transpose();
+        };
+        let pem = STANDARD.decode(data).map_err(|_| Cause::Field(field, "data is not base64"))?;
+        Ok(Some(String::from_utf8_lossy(&pem).into_owned()))
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut content)? as u64 == MAX_FILE_BYTES {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(content)
+}
+
+/// To `kubectl`, an empty string is a value that is not set.
+pub(super) fn present(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
 }

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{files::Files, *};
+use super::{profile::Files, *};
 
 const SECRET: &str = "hunter2";
 
@@ -101,6 +101,18 @@ async fn takes_repeated_keys_and_null_or_missing_fields() {
 }
 
 #[tokio::test]
+async fn a_bare_number_may_be_a_name_and_keeps_its_spelling() {
+    let yaml = "
+        current-context: 1
+        contexts: [{name: 1, context: {cluster: c, user: u, namespace: 007}}]
+        clusters: [{name: c, cluster: {server: one, certificate-authority: cert.pem}}]
+        users: [{name: u, user: {token: 0123}}]";
+    let access = open(yaml, None).await.unwrap();
+    assert_eq!(access.namespace, "007");
+    assert_eq!(access.headers["authorization"], "Bearer 0123");
+}
+
+#[tokio::test]
 async fn the_context_flag_overrides_the_current_context() {
     let text = config(json!({}), json!({})).to_string();
     assert_eq!(open(&text, None).await.unwrap().namespace, "default");
@@ -118,6 +130,8 @@ async fn chooses_among_credentials_as_kubectl_does() {
         ),
         (json!({"token": "inline", "exec": {"command": "false"}}), "Bearer inline"),
         (json!({"username": "a", "password": "b"}), "Basic YTpi"),
+        (json!({"username": "a", "password": ""}), "Basic YTo="),
+        (json!({"username": "a", "token": "inline"}), "Bearer inline"),
         (json!({"auth-provider": {"name": "oidc", "config": {"id-token": "id"}}}), "Bearer id"),
     ] {
         assert_eq!(access(json!({}), user).await.headers["authorization"], header);
@@ -196,11 +210,11 @@ async fn an_error_names_the_file_the_cause_and_the_flag_but_no_secret() {
 fn a_list_of_files_is_merged_and_the_first_wins() {
     let directory = directory();
     let paths = ["missing", "first", "second"].map(|name| directory.path().join(name));
-    fs::write(&paths[1], "current-context: ''\nclusters: [{name: c, cluster: {server: first}}]").unwrap();
+    fs::write(&paths[1], "current-context: ''\nclusters: [{name: c, cluster: {server: 'https://first'}}]").unwrap();
     fs::write(&paths[2], config(json!({}), json!({})).to_string()).unwrap();
     let merged = profile::merge(Side::Super, &paths, &mut Files::default()).unwrap();
     assert_eq!(merged.current_context.as_deref(), Some("a"));
-    assert_eq!(merged.clusters[0].cluster.as_ref().unwrap().server.as_deref(), Some("first"));
+    assert_eq!(merged.clusters[0].cluster.as_ref().unwrap().server.as_deref(), Some("https://first"));
 
     let message = profile::merge(Side::Super, &paths[..1], &mut Files::default()).unwrap_err().to_string();
     assert!(message.contains("missing: No such file") && message.ends_with("--super-kubeconfig"), "{message}");

@@ -10,10 +10,9 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{HeaderValue, Request, Response, Uri, header};
+use http::{Request, Response, Uri, header};
 use http_body_util::Full;
 use hyper::{
     body::Incoming,
@@ -25,9 +24,9 @@ use hyper_util::{
         HttpConnector,
         proxy::{SocksV5, Tunnel},
     },
+    client::proxy::matcher::Intercept,
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
-use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
@@ -133,7 +132,7 @@ pub(super) fn for_http1<B>(mut request: Request<B>) -> Request<B> {
 
 pub(super) struct Dialer {
     server: Uri,
-    proxy: Option<Uri>,
+    proxy: Option<Intercept>,
     tls: Option<Tls>,
 }
 
@@ -144,7 +143,11 @@ struct Tls {
 }
 
 impl Dialer {
-    pub(super) fn new(server: &Uri, proxy: Option<Uri>, tls: Option<(ServerName<'static>, ClientConfig)>) -> Self {
+    pub(super) fn new(
+        server: &Uri,
+        proxy: Option<Intercept>,
+        tls: Option<(ServerName<'static>, ClientConfig)>,
+    ) -> Self {
         let tls = tls.map(|(name, config)| {
             let offering = |protocols: &[&str]| {
                 let mut config = config.clone();
@@ -195,20 +198,22 @@ impl Dialer {
         Ok((Box::new(stream), is_http2))
     }
 
-    async fn through(&self, proxy: &Uri) -> Result<Box<dyn Stream>, BoxError> {
-        let (address, server, login) = (with_port(proxy)?, with_port(&self.server)?, login(proxy));
-        match proxy.scheme_str() {
-            Some("http") => Ok(Box::new(tunnel(address, tcp(), login)?.oneshot(server).await?.into_inner())),
+    async fn through(&self, proxy: &Intercept) -> Result<Box<dyn Stream>, BoxError> {
+        let (address, server) = (proxy.uri(), self.server.clone());
+        match address.scheme_str() {
+            Some("http") => Ok(Box::new(tunnel(proxy, tcp()).oneshot(server).await?.into_inner())),
             Some("https") => {
                 // As in Go, the cluster's authority vouches for the proxy too.
                 let tls = self.tls.as_ref().ok_or("an https proxy needs an https server")?;
                 let connector = HttpsConnector::from((tcp(), tls.http1_only.clone()));
-                Ok(Box::new(TokioIo::new(tunnel(address, connector, login)?.oneshot(server).await?)))
+                Ok(Box::new(TokioIo::new(tunnel(proxy, connector).oneshot(server).await?)))
             }
             _ => {
-                let mut socks = SocksV5::new(address, tcp());
-                if let Some((user, password)) = login {
-                    socks = socks.with_auth(user, password);
+                // hyper-util would take port 80 for one that is not given.
+                let (host, port) = (address.host().unwrap_or_default(), address.port_u16().unwrap_or(1080));
+                let mut socks = SocksV5::new(format!("socks5://{host}:{port}").parse()?, tcp());
+                if let Some((user, password)) = proxy.raw_auth() {
+                    socks = socks.with_auth(user.into(), password.into());
                 }
                 Ok(Box::new(socks.oneshot(server).await?.into_inner()))
             }
@@ -229,28 +234,8 @@ fn tcp() -> HttpConnector {
     tcp
 }
 
-fn tunnel<C>(proxy: Uri, connector: C, login: Option<(String, String)>) -> Result<Tunnel<C>, BoxError> {
-    let tunnel = Tunnel::new(proxy, connector);
-    let Some((user, password)) = login else { return Ok(tunnel) };
-    Ok(tunnel.with_auth(HeaderValue::try_from(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))?))
-}
-
-fn login(url: &Uri) -> Option<(String, String)> {
-    let (login, _) = url.authority()?.as_str().rsplit_once('@')?;
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    Some((decode(user), decode(password)))
-}
-
-/// The scheme, host and port alone.
-fn with_port(url: &Uri) -> Result<Uri, BoxError> {
-    let scheme = url.scheme_str().unwrap_or_default();
-    let port = url.port_u16().unwrap_or(match scheme {
-        "http" => 80,
-        "https" => 443,
-        _ => 1080,
-    });
-    Ok(format!("{scheme}://{}:{port}", url.host().unwrap_or_default()).parse()?)
+fn tunnel<C>(proxy: &Intercept, connector: C) -> Tunnel<C> {
+    proxy.basic_auth().cloned().into_iter().fold(Tunnel::new(proxy.uri().clone(), connector), Tunnel::with_auth)
 }
 
 async fn start_http1(stream: Box<dyn Stream>) -> Result<Http1, Error> {
