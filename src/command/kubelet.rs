@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 /// Serves in the background until `stop`, if there is an address to advertise.
 pub async fn start(flags: &Flags, cx: &Rc<Context>, stop: &CancellationToken) -> Result<(), Error> {
     let Some(options) = options(flags, &cx.rules)? else { return Ok(()) };
-    tokio::task::spawn_local(essential("the kubelet API", serve::bind(options, cx.clone(), stop.clone()).await?));
+    let serving = essential("the kubelet API", serve::bind(options, cx.clone()).await?);
+    tokio::task::spawn_local(stop.clone().run_until_cancelled_owned(serving));
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 mod admission;
 mod allowance;
+mod connections;
 pub mod dns;
 mod https;
 mod kubelet;
 pub mod monitor;
-mod places;
 mod resource_metrics;
 mod routes;
 mod stats;

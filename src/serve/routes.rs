@@ -8,11 +8,11 @@ use futures::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use rustls::ClientConfig;
-use tokio_util::sync::CancellationToken;
+use tokio::net::TcpListener;
 
 use super::admission::Webhook;
 use super::allowance::Allowance;
-use super::https::{Acceptor, Auth, Body, Caller, Certificate, Client, Denial, Error, Handler, Server};
+use super::https::{self, Acceptor, Auth, Body, Caller, Certificate, Client, Denial, Error, Handler};
 use super::kubelet::Streams;
 use super::resource_metrics::{self, ResourceMetrics};
 use super::stats::{self, Stats};
@@ -73,17 +73,16 @@ async fn acceptor(options: &Options, webhook: Option<Rc<Webhook>>) -> Result<Acc
     .await
 }
 
-/// Takes the ports. The future serves until `stop`, which also ends the open streams.
-pub async fn bind(
-    options: Options,
-    cx: Rc<Context>,
-    stop: CancellationToken,
-) -> Result<impl Future<Output = ()>, Error> {
+/// Takes the ports. The future serves until dropped.
+pub async fn bind(options: Options, cx: Rc<Context>) -> Result<impl Future<Output = ()>, Error> {
     let client = |cluster: &Cluster| Client { side: cluster.side, transport: cluster.transport.clone() };
     let (tenant, super_) = (client(&cx.tenant), client(&cx.super_));
     let auth = Rc::new(Auth::new(tenant.clone()));
     let webhook = cx.settings.has(Feature::ReserveAddresses).then(|| Rc::new(Webhook::new(cx.clone())));
-    let server = Server::bind(&options.listen, acceptor(&options, webhook.clone()).await?).await?;
+    let (acceptor, mut listeners) = (acceptor(&options, webhook.clone()).await?, Vec::new());
+    for address in options.listen {
+        listeners.push(TcpListener::bind(address).await.map_err(|error| Error::Bind(address, error))?);
+    }
     let routes = Routes {
         streams: Streams { auth: auth.clone(), tenant, super_, tenant_name: cx.rules.tenant.clone() },
         stats: cx
@@ -93,5 +92,5 @@ pub async fn bind(
         metrics: ResourceMetrics { cx, auth, allowance: Allowance::default() },
         webhook,
     };
-    Ok(server.run(routes, stop))
+    Ok(https::serve(listeners, acceptor, routes))
 }

@@ -1,10 +1,11 @@
 //! Asks the upstream servers about names that are not the tenant's.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    cell::{Cell, RefCell},
+    collections::HashMap,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    rc::Rc,
     time::Duration,
 };
 
@@ -13,10 +14,9 @@ use hickory_proto::{
     rr::{Name, RecordType},
     serialize::binary::BinDecodable,
 };
-use parking_lot::Mutex;
 use tokio::{
     net::{TcpStream, UdpSocket},
-    sync::{Semaphore, watch},
+    sync::{OnceCell, Semaphore},
     time::timeout,
 };
 use tracing::debug;
@@ -26,7 +26,7 @@ use super::{framing, zone::Answer};
 /// Short enough to try a second upstream within the five seconds that a client waits.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Each waiting query may hold a socket, and a dead upstream must not use up the process's files.
-const MAX_WAITING: usize = 256;
+pub(super) const MAX_WAITING: usize = 256;
 /// Some servers send more than they were told to.
 const RECEIVE_BUFFER: usize = 4096;
 /// The largest UDP message that is not fragmented on any common path.
@@ -40,53 +40,41 @@ pub(super) struct Question {
     pub checking_disabled: bool,
 }
 
-type InFlight = Mutex<HashMap<Question, watch::Receiver<Option<Answer>>>>;
-
 pub(super) struct Forwarder {
     upstreams: Vec<SocketAddr>,
     /// The upstream that answered last.
-    preferred: AtomicUsize,
+    preferred: Cell<usize>,
     waiting: Semaphore,
-    in_flight: InFlight,
+    in_flight: RefCell<HashMap<Question, Rc<OnceCell<Option<Answer>>>>>,
 }
 
 impl Forwarder {
     pub fn new(upstreams: Vec<SocketAddr>) -> Self {
-        Self { upstreams, preferred: 0.into(), waiting: Semaphore::new(MAX_WAITING), in_flight: Mutex::default() }
+        Self { upstreams, preferred: 0.into(), waiting: Semaphore::new(MAX_WAITING), in_flight: RefCell::default() }
     }
 
     /// `None` if no upstream answers, or too many queries wait already.
     ///
     /// Equal questions share one exchange. That also breaks loops: a question that an upstream sends
     /// back here waits for itself until it times out, and is not sent again.
-    pub async fn ask(&self, question: Question) -> Option<Answer> {
+    pub async fn ask(&self, question: &Question) -> Option<Answer> {
         let _place = self.waiting.try_acquire().ok()?;
-        let role = match self.in_flight.lock().entry(question.clone()) {
-            Entry::Occupied(entry) => Err(entry.get().clone()),
-            Entry::Vacant(entry) => {
-                let (sender, receiver) = watch::channel(None);
-                entry.insert(receiver);
-                Ok(sender)
-            }
+        let shared = self.in_flight.borrow_mut().entry(question.clone()).or_default().clone();
+        let exchange = async || {
+            let answer = self.ask_each(question).await;
+            self.in_flight.borrow_mut().remove(question);
+            answer
         };
-        match role {
-            Ok(sender) => {
-                let _flight = Flight { in_flight: &self.in_flight, question: &question };
-                let answer = self.ask_each(&question).await;
-                sender.send_replace(answer.clone());
-                answer
-            }
-            Err(mut receiver) => receiver.wait_for(Option::is_some).await.ok()?.clone(),
-        }
+        shared.get_or_init(exchange).await.clone()
     }
 
     async fn ask_each(&self, question: &Question) -> Option<Answer> {
-        let first = self.preferred.load(Relaxed);
+        let first = self.preferred.get();
         for (index, upstream) in self.upstreams.iter().enumerate().cycle().skip(first).take(self.upstreams.len()) {
             let exchanged = timeout(PATIENCE, exchange(*upstream, question)).await;
             match exchanged.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(Message { metadata, answers, authorities, additionals, .. }) => {
-                    self.preferred.store(index, Relaxed);
+                    self.preferred.set(index);
                     let code = metadata.response_code;
                     return Some(Answer { code, authoritative: false, answers, authorities, additionals });
                 }
@@ -94,18 +82,6 @@ impl Forwarder {
             }
         }
         None
-    }
-}
-
-/// Forgets a question when its exchange ends or is dropped.
-struct Flight<'a> {
-    in_flight: &'a InFlight,
-    question: &'a Question,
-}
-
-impl Drop for Flight<'_> {
-    fn drop(&mut self) {
-        self.in_flight.lock().remove(self.question);
     }
 }
 

@@ -1,10 +1,8 @@
 //! Turns a request into a response, on either protocol.
 
-use std::rc::Rc;
-
 use hickory_proto::{
     op::{Edns, Message, MessageType, Metadata, OpCode, ResponseCode, emit_message_parts},
-    rr::{DNSClass, Record, RecordType},
+    rr::{DNSClass, Name, Record, RecordType},
     serialize::binary::BinEncoder,
 };
 use rand::seq::SliceRandom;
@@ -24,43 +22,20 @@ pub(super) enum Protocol {
     Tcp,
 }
 
+pub(super) struct Handler {
+    pub zone: Zone,
+    pub forwarder: Forwarder,
+    pub cache: AnswerCache,
+}
+
 /// A query, and how many bytes its response may have.
-pub(super) struct Request {
+struct Request {
     message: Message,
     room: u16,
 }
 
-/// A request that waits for an upstream, with the aliases that led to the question.
-pub(super) struct Pending {
-    request: Request,
-    aliases: Vec<Record>,
-    question: Question,
-}
-
-#[derive(Clone)]
-pub(super) struct Handler(Rc<Parts>);
-
-struct Parts {
-    zone: Zone,
-    forwarder: Forwarder,
-    cache: AnswerCache,
-}
-
 impl Request {
-    /// `None` for what is no query.
-    pub fn read(bytes: &[u8], protocol: Protocol) -> Option<Self> {
-        let message = Message::from_vec(bytes).ok().filter(|message| message.message_type == MessageType::Query)?;
-        let room = if protocol == Protocol::Udp { message.max_payload().min(MAX_UDP_PAYLOAD) } else { u16::MAX };
-        Some(Self { message, room })
-    }
-
     /// Cut to the room that there is.
-    fn response(&self, mut answer: Answer) -> Vec<u8> {
-        shuffle_addresses(&mut answer.answers);
-        let failure = || self.encode(&Answer::error(ResponseCode::ServFail));
-        self.encode(&answer).or_else(failure).unwrap_or_default()
-    }
-
     fn encode(&self, answer: &Answer) -> Option<Vec<u8>> {
         let mut metadata = Metadata::response_from_request(&self.message.metadata);
         metadata.response_code = answer.code;
@@ -92,32 +67,34 @@ impl Request {
 }
 
 impl Handler {
-    pub fn new(zone: Zone, forwarder: Forwarder) -> Self {
-        Self(Rc::new(Parts { zone, forwarder, cache: AnswerCache::default() }))
-    }
-
-    /// The response, unless it takes [`Self::forward`].
-    pub fn respond(&self, request: Request) -> Result<Vec<u8>, Box<Pending>> {
-        let (aliases, name) = match self.resolve(&request) {
-            Outcome::Answer(answer) => return Ok(request.response(answer)),
-            Outcome::Forward { aliases, name } => (aliases, name),
+    /// `None` for what is no query.
+    pub async fn respond(&self, bytes: &[u8], protocol: Protocol) -> Option<Vec<u8>> {
+        let message = Message::from_vec(bytes).ok().filter(|message| message.message_type == MessageType::Query)?;
+        let room = if protocol == Protocol::Udp { message.max_payload().min(MAX_UDP_PAYLOAD) } else { u16::MAX };
+        let (request, failure) = (Request { message, room }, || Answer::error(ResponseCode::ServFail));
+        let mut answer = match self.resolve(&request) {
+            Outcome::Answer(answer) => answer,
+            Outcome::Forward { aliases, name } => match self.forward(&request.message, name).await {
+                forwarded if aliases.is_empty() => forwarded.unwrap_or_else(failure),
+                forwarded => Answer::found([aliases, forwarded.unwrap_or_default().answers].concat()),
+            },
         };
-        let Message { metadata, queries, edns, .. } = &request.message;
-        let dnssec_ok = edns.as_ref().is_some_and(|edns| edns.flags().dnssec_ok);
-        let kind = queries.first().map_or(RecordType::A, |query| query.query_type);
-        let question = Question { name, kind, dnssec_ok, checking_disabled: metadata.checking_disabled };
-        let pending = Pending { request, aliases, question };
-        match self.0.cache.get(&pending.question) {
-            known @ Some(_) => Ok(pending.response(known)),
-            None => Err(Box::new(pending)),
-        }
+        shuffle_addresses(&mut answer.answers);
+        request.encode(&answer).or_else(|| request.encode(&failure()))
     }
 
-    pub async fn forward(&self, pending: Box<Pending>) -> Vec<u8> {
-        let Parts { zone, forwarder, cache } = &*self.0;
-        let answer = forwarder.ask(pending.question.clone()).await.map(|answer| zone.censor(answer));
-        answer.iter().for_each(|answer| cache.put(&pending.question, answer));
-        pending.response(answer)
+    /// What the upstreams say of `name`, when asked as the query asks.
+    async fn forward(&self, Message { metadata, queries, edns, .. }: &Message, name: Name) -> Option<Answer> {
+        let dnssec_ok = edns.as_ref().is_some_and(|edns| edns.flags().dnssec_ok);
+        let kind = queries.first()?.query_type;
+        let question = Question { name, kind, dnssec_ok, checking_disabled: metadata.checking_disabled };
+        if let Some(known) = self.cache.get(&question) {
+            return Some(known);
+        }
+        // On the heap, or every query would carry the room for an exchange.
+        let answer = self.zone.censor(Box::pin(self.forwarder.ask(&question)).await?);
+        self.cache.put(&question, &answer);
+        Some(answer)
     }
 
     fn resolve(&self, Request { message, room }: &Request) -> Outcome {
@@ -126,21 +103,10 @@ impl Handler {
             [_] if message.version() > 0 => ResponseCode::BADVERS,
             [query] if query.query_class != DNSClass::IN => ResponseCode::Refused,
             [query] if matches!(query.query_type, RecordType::AXFR | RecordType::IXFR) => ResponseCode::Refused,
-            [query] => return self.0.zone.resolve(&query.name, query.query_type, usize::from(*room) / SMALLEST_RECORD),
+            [query] => return self.zone.resolve(&query.name, query.query_type, usize::from(*room) / SMALLEST_RECORD),
             _ => ResponseCode::FormErr,
         };
         Outcome::Answer(Answer::error(code))
-    }
-}
-
-impl Pending {
-    fn response(self, forwarded: Option<Answer>) -> Vec<u8> {
-        let Self { request, mut aliases, .. } = self;
-        if aliases.is_empty() {
-            return request.response(forwarded.unwrap_or_else(|| Answer::error(ResponseCode::ServFail)));
-        }
-        aliases.extend(forwarded.into_iter().flat_map(|answer| answer.answers));
-        request.response(Answer::found(aliases))
     }
 }
 

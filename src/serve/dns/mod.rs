@@ -28,7 +28,7 @@ use tracing::warn;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::fuzz::fuzz;
 pub use self::resolv_conf::ResolvConf;
-use self::{forward::Forwarder, handler::Handler, socket::Socket, zone::Zone};
+use self::{answer_cache::AnswerCache, forward::Forwarder, handler::Handler, socket::Socket, zone::Zone};
 use crate::kinds::service::records::Records;
 
 /// Why the server cannot start or go on.
@@ -70,7 +70,7 @@ pub struct Server {
     udp: Socket,
     tcp: TcpListener,
     address: SocketAddr,
-    handler: Handler,
+    handler: Rc<Handler>,
 }
 
 impl Server {
@@ -89,7 +89,8 @@ impl Server {
         }
         let super_domains = resolv_conf.cluster_domains.iter().map(String::as_str).chain(["cluster.local"]);
         let zone = Zone::new(domain, super_domains.filter_map(absolute).collect(), records);
-        Ok(Self { udp, tcp, address, handler: Handler::new(zone, Forwarder::new(upstreams)) })
+        let handler = Handler { zone, forwarder: Forwarder::new(upstreams), cache: AnswerCache::default() };
+        Ok(Self { udp, tcp, address, handler: Rc::new(handler) })
     }
 
     /// The address that the server listens on.
@@ -100,8 +101,8 @@ impl Server {
     /// Answers queries until dropped.
     pub async fn run(self) -> Result<(), Error> {
         tokio::select! {
-            error = udp::serve(self.udp, self.handler.clone()) => Err(Error::Stopped(error)),
-            never = tcp::serve(self.tcp, self.handler) => match never {},
+            ended = udp::serve(&self.udp, &self.handler) => ended.map_err(Error::Stopped),
+            () = tcp::serve(self.tcp, &self.handler) => Ok(()),
         }
     }
 }

@@ -1,53 +1,34 @@
 //! DNS over TCP.
 
-use std::{convert::Infallible, io, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use tokio::{
     net::{TcpListener, TcpStream},
-    task::JoinSet,
     time::timeout,
 };
-use tracing::debug;
+use tower::BoxError;
 
-use super::{
-    framing::{read, write},
-    handler::{Handler, Protocol, Request},
-};
-use crate::serve::places::{Place, Places};
+use super::framing::{read, write};
+use super::handler::{Handler, Protocol};
+use crate::serve::connections::{self, Connection};
 
 pub(super) const MAX_CONNECTIONS: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn serve(listener: TcpListener, handler: Handler) -> Infallible {
-    let (mut connections, places) = (JoinSet::new(), Places::new(MAX_CONNECTIONS));
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let (place, handler) = (places.take().await, handler.clone());
-                while connections.try_join_next().is_some() {}
-                connections.spawn_local(async move { place.occupy(converse(stream, &handler, &place)).await });
-            }
-            Err(error) => {
-                debug!(%error, "cannot accept a DNS connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
+pub(super) async fn serve(listener: TcpListener, handler: &Rc<Handler>) {
+    let converse = |stream, connection| converse(stream, connection, handler.clone());
+    connections::serve("the DNS server", &[listener], MAX_CONNECTIONS, converse).await;
 }
 
 /// Answers one query after another, and hangs up on anything else.
-async fn converse(mut stream: TcpStream, handler: &Handler, place: &Rc<Place>) -> io::Result<()> {
+async fn converse(mut stream: TcpStream, connection: Rc<Connection>, handler: Rc<Handler>) -> Result<(), BoxError> {
     // Without it a second response waits for the first one's acknowledgement.
     stream.set_nodelay(true)?;
-    while let Some(request) = Request::read(&timeout(IDLE_TIMEOUT, read(&mut stream)).await??, Protocol::Tcp) {
-        let busy = place.busy();
-        let response = match handler.respond(request) {
-            Ok(response) => response,
-            Err(pending) => handler.forward(pending).await,
-        };
+    loop {
+        let query = timeout(IDLE_TIMEOUT, read(&mut stream)).await??;
+        let busy = connection.busy();
+        let response = handler.respond(&query, Protocol::Tcp).await.ok_or("that is no query")?;
         drop(busy);
         timeout(IDLE_TIMEOUT, write(&mut stream, &response)).await??;
     }
-    Ok(())
 }

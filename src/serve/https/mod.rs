@@ -12,5 +12,5 @@ mod user;
 pub use auth::{Auth, Permission};
 pub use client::Client;
 pub use denial::Denial;
-pub use listener::{Body, Caller, Handler, Server, Tasks, respond};
+pub use listener::{Body, Caller, Handler, respond, serve};
 pub use tls::{Acceptor, Certificate, Error};

@@ -57,7 +57,7 @@ impl Streams {
 
         // Not the query: a command line may hold a password.
         debug!(user = user.username, path = uri.path(), "relaying a request to the kubelet API");
-        relay::relay(&self.super_, request, &route.upstream(&path), &caller.tasks)
+        relay::relay(&self.super_, request, &route.upstream(&path), caller.connection.busy())
             .await
             .map_err(|denial| Denial::new(denial.status, denial.message.replace(&super_namespace, route.namespace)))
     }

@@ -11,7 +11,8 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::serve::https::{Body, Client, Denial, Tasks};
+use crate::serve::connections::Busy;
+use crate::serve::https::{Body, Client, Denial};
 
 /// All that the handshakes need. Above all, no `Authorization` or `Impersonate-*` may travel.
 const HEADERS: [&str; 10] = [
@@ -32,7 +33,7 @@ pub(super) async fn relay(
     super_: &Client,
     request: Request<Incoming>,
     uri: &str,
-    tasks: &Tasks,
+    busy: Busy,
 ) -> Result<Response<Body>, Denial> {
     let upstream = Request::builder().method(request.method()).uri(uri).body(Bytes::new());
     let mut upstream = upstream.map_err(|_| Denial::new(StatusCode::URI_TOO_LONG, "the command is too long"))?;
@@ -44,10 +45,11 @@ pub(super) async fn relay(
     let mut response = Response::new(match status {
         StatusCode::SWITCHING_PROTOCOLS => {
             let (caller, pod) = (upgrade::on(request), upgrade::on(answer));
-            tasks.spawn(async {
+            tokio::task::spawn_local(async move {
                 if let Ok((caller, pod)) = tokio::try_join!(caller, pod) {
                     splice(TokioIo::new(caller), TokioIo::new(pod)).await;
                 }
+                drop(busy);
             });
             Either::Left(Full::default())
         }

@@ -2,27 +2,26 @@
 
 mod metrics;
 
-use super::places::Places;
+use super::connections;
+use super::https::{Body, respond};
 use crate::api::kubeconfig::Side;
 use crate::api::transport::RequestCounter;
 use crate::kinds::pod;
 use crate::kinds::service::unlisted_copies;
 use crate::sync::Syncer;
 use crate::translate::names::TenantName;
-use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
-use http_body_util::Full;
+use http::{Response, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::convert::Infallible;
+use std::future::ready;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
@@ -96,58 +95,43 @@ impl Monitor {
 
     /// Answers until dropped, one request to a connection.
     pub async fn serve(self: Rc<Self>, listener: TcpListener) {
-        let (mut connections, places) = (JoinSet::new(), Places::new(MOST_CONNECTIONS));
-        loop {
-            let Ok((socket, _)) = listener.accept().await else {
-                // Most likely out of file descriptors.
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+        let converse = |socket, _| {
             let monitor = self.clone();
-            let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(monitor.answer(request.uri().path())))
-            });
+            let service = service_fn(move |request| ready(Ok::<_, Infallible>(monitor.answer(request.uri().path()))));
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-            while connections.try_join_next().is_some() {}
-            let place = places.take().await;
-            connections.spawn_local(async move { place.occupy(timeout(CONNECTION_DEADLINE, connection)).await });
-        }
+            async move { Ok(timeout(CONNECTION_DEADLINE, connection).await??) }
+        };
+        connections::serve("the metrics server", &[listener], MOST_CONNECTIONS, converse).await;
     }
 
-    fn answer(&self, path: &str) -> Response<Full<Bytes>> {
-        let refusal = self.refusal.borrow().as_ref().map(|why| format!("{REFUSING}{why}\n"));
-        let (status, media, body) = match path {
+    fn answer(&self, path: &str) -> Response<Body> {
+        let syncer = self.syncer.get().map(|syncer| &**syncer);
+        let outcome = match (path, &*self.refusal.borrow()) {
+            ("/healthz", _) => Ok("ok".into()),
             // One that has halted stays ready, for its DNS.
-            "/readyz" | "/in-place" if refusal.is_some() && (path == "/in-place" || self.syncer.get().is_none()) => {
-                (StatusCode::SERVICE_UNAVAILABLE, TEXT, refusal.unwrap_or_default())
-            }
-            "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
-            "/readyz" => match self.readiness() {
-                Ok(()) => (StatusCode::OK, TEXT, "ok\n".into()),
-                Err(why) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, why + "\n"),
+            ("/readyz", Some(why)) if syncer.is_none() => Err(format!("{REFUSING}{why}")),
+            ("/readyz", _) => self.readiness().map(|()| "ok".into()),
+            ("/in-place", Some(why)) => Err(format!("{REFUSING}{why}")),
+            ("/in-place", None) => match syncer.map_or(Some("its start".into()), |syncer| syncer.not_in_place()) {
+                None => Ok("ok".into()),
+                Some(missing) => Err(format!("waiting for {missing}")),
             },
-            "/in-place" => match self.syncer.get().map_or(Some("its start".into()), |syncer| syncer.not_in_place()) {
-                None => (StatusCode::OK, TEXT, "ok\n".into()),
-                Some(missing) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("waiting for {missing}\n")),
+            ("/signer", _) => match syncer.filter(|it| !it.is_halted()).and_then(|it| pod::token_progress(&it.cx)) {
+                Some((signer, left)) => Ok(format!("{signer} {left}")),
+                None => Err("only the leader knows".into()),
             },
-            "/signer" => {
-                match self.syncer.get().filter(|it| !it.is_halted()).and_then(|it| pod::token_progress(&it.cx)) {
-                    Some((signer, left)) => (StatusCode::OK, TEXT, format!("{signer} {left}\n")),
-                    None => (StatusCode::SERVICE_UNAVAILABLE, TEXT, "only the leader knows\n".into()),
-                }
-            }
-            "/metrics" => {
+            ("/metrics", _) => {
                 self.scraped.notify_one();
-                let syncer = self.syncer.get().map(|syncer| &**syncer);
                 let tenant = syncer.map(|syncer| &syncer.cx.rules.tenant).or(self.tenant.as_ref());
-                (StatusCode::OK, OPEN_METRICS, metrics::render(tenant, &self.requests, syncer, &self.gauges.borrow()))
+                let text = metrics::render(tenant, &self.requests, syncer, &self.gauges.borrow());
+                return respond(StatusCode::OK, OPEN_METRICS, text);
             }
-            _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n".into()),
+            _ => return respond(StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n"),
         };
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = status;
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media));
-        response
+        match outcome {
+            Ok(line) => respond(StatusCode::OK, TEXT, format!("{line}\n")),
+            Err(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{why}\n")),
+        }
     }
 
     fn readiness(&self) -> Result<(), String> {
