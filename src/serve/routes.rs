@@ -12,11 +12,10 @@ use tokio::net::TcpListener;
 
 use super::admission::Webhook;
 use super::allowance::Allowance;
-use super::https::{self, Acceptor, Auth, Body, Caller, Certificate, Client, Denial, Error, Handler};
+use super::https::{self, Acceptor, Auth, Body, Caller, Certificate, Denial, Error, Handler};
 use super::kubelet::Streams;
 use super::resource_metrics::{self, ResourceMetrics};
 use super::stats::{self, Stats};
-use crate::api::Cluster;
 use crate::kinds::service::reservation::PATH_PREFIX;
 use crate::sync::{Context, Feature};
 
@@ -75,16 +74,14 @@ async fn acceptor(options: &Options, webhook: Option<Rc<Webhook>>) -> Result<Acc
 
 /// Takes the ports. The future serves until dropped.
 pub async fn bind(options: Options, cx: Rc<Context>) -> Result<impl Future<Output = ()>, Error> {
-    let client = |cluster: &Cluster| Client { side: cluster.side, transport: cluster.transport.clone() };
-    let (tenant, super_) = (client(&cx.tenant), client(&cx.super_));
-    let auth = Rc::new(Auth::new(tenant.clone()));
+    let auth = Rc::new(Auth::new(&cx.tenant));
     let webhook = cx.settings.has(Feature::ReserveAddresses).then(|| Rc::new(Webhook::new(cx.clone())));
     let (acceptor, mut listeners) = (acceptor(&options, webhook.clone()).await?, Vec::new());
     for address in options.listen {
         listeners.push(TcpListener::bind(address).await.map_err(|error| Error::Bind(address, error))?);
     }
     let routes = Routes {
-        streams: Streams { auth: auth.clone(), tenant, super_, tenant_name: cx.rules.tenant.clone() },
+        streams: Streams { auth: auth.clone(), cx: cx.clone() },
         stats: cx
             .settings
             .has(Feature::KubeletStats)

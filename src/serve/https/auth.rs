@@ -6,10 +6,19 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{HeaderMap, StatusCode, header};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{client::Client, client_ca::ClientCa, denial::Denial, user::User};
+use super::{client_ca::ClientCa, denial::Denial, user::User};
+use crate::api::{Cluster, Kind, Resource, Write};
 
+const TOKEN_REVIEW: Kind =
+    Kind(&Resource { group: "authentication.k8s.io", version: "v1", plural: "tokenreviews", name: "TokenReview" });
+const ACCESS_REVIEW: Kind = Kind(&Resource {
+    group: "authorization.k8s.io",
+    version: "v1",
+    plural: "subjectaccessreviews",
+    name: "SubjectAccessReview",
+});
 /// Any pod can send tokens, and their reviews share the rate limit with syncing.
 const TOKEN_REVIEWS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
 
@@ -32,15 +41,16 @@ impl<'a> Permission<'a> {
 }
 
 pub struct Auth {
-    tenant: Client,
+    /// Without the write switch: a review is a write to it, and a standby serves too.
+    tenant: Cluster,
     client_ca: ClientCa,
     token_reviews: DefaultDirectRateLimiter,
 }
 
 impl Auth {
-    pub fn new(tenant: Client) -> Self {
+    pub fn new(tenant: &Cluster) -> Self {
         let token_reviews = RateLimiter::direct(Quota::per_second(TOKEN_REVIEWS_PER_SECOND));
-        Self { tenant, client_ca: ClientCa::default(), token_reviews }
+        Self { tenant: tenant.without_switch(), client_ca: ClientCa::default(), token_reviews }
     }
 
     /// By client certificate, else by bearer token. Nobody is anonymous.
@@ -53,8 +63,7 @@ impl Auth {
         self.token_reviews
             .check()
             .map_err(|_| Denial::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens to review"))?;
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}});
-        let status = self.tenant.review("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?;
+        let status = self.review(TOKEN_REVIEW, json!({"token": token})).await?;
         User::deserialize(&status["user"]).ok().filter(|_| status["authenticated"] == true).ok_or_else(unauthorized)
     }
 
@@ -72,18 +81,21 @@ impl Auth {
 
     pub async fn authorize(&self, user: &User, permission: Permission<'_>) -> Result<(), Denial> {
         let User { username, groups, uid, extra } = user;
-        let review = json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": "SubjectAccessReview",
-            "spec": {"user": username, "groups": groups, "uid": uid, "extra": extra, "resourceAttributes": permission},
-        });
-        if self.tenant.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?["allowed"] == true {
+        let spec =
+            json!({"user": username, "groups": groups, "uid": uid, "extra": extra, "resourceAttributes": permission});
+        if self.review(ACCESS_REVIEW, spec).await?["allowed"] == true {
             return Ok(());
         }
         let Permission { verb, group, resource, subresource, .. } = permission;
         let part = if subresource.is_empty() { format!("group={group}") } else { format!("subresource={subresource}") };
         let message = format!("Forbidden (user={username}, verb={verb}, resource={resource}, {part})");
         Err(Denial::new(StatusCode::FORBIDDEN, message))
+    }
+
+    /// The review's status.
+    async fn review(&self, kind: Kind, spec: Value) -> Result<Value, Denial> {
+        let answer = self.tenant.write(kind, "", "review", Write::Create(&json!({"spec": spec}))).await?;
+        Ok(answer.value().unwrap_or_default()["status"].clone())
     }
 }
 

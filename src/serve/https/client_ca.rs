@@ -11,19 +11,17 @@ use rustls::{
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 use tracing::{debug, warn};
-use yasna::{ASN1Result, BERReader};
+use x509_parser::prelude::{AttributeTypeAndValue, parse_x509_certificate};
 
-use super::{client::Client, denial::Denial, front_proxy::FrontProxy, user::User};
-use crate::api::key_pair;
+use super::{denial::Denial, front_proxy::FrontProxy, user::User};
+use crate::api::{Cluster, Kind, key_pair};
 use crate::translate::json::text;
 
-const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const CONFIG_MAP: &str = "extension-apiserver-authentication";
 /// The authority is read when a certificate comes, so an idle server costs nothing, and a flood little.
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// An API server that starts calls before its Service leads to it. That failure must not outlast the start.
 const MAX_AGE_OF_FAILURE: Duration = Duration::from_millis(100);
-const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
-const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
 
 type Verifier = Arc<dyn ClientCertVerifier>;
 type Reading = Result<Arc<Authorities>, Denial>;
@@ -39,7 +37,7 @@ pub(super) struct ClientCa(Mutex<Option<(Instant, Reading)>>);
 
 impl ClientCa {
     /// The handshake has shown that the caller holds the key of the chain's first certificate.
-    pub(super) async fn user(&self, tenant: &Client, chain: &[CertificateDer<'_>]) -> Result<Option<User>, Denial> {
+    pub(super) async fn user(&self, tenant: &Cluster, chain: &[CertificateDer<'_>]) -> Result<Option<User>, Denial> {
         if chain.is_empty() {
             return Ok(None);
         }
@@ -49,7 +47,7 @@ impl ClientCa {
     /// The user whose request the tenant's API server passes on, if that is the caller.
     pub(super) async fn forwarded_user(
         &self,
-        tenant: &Client,
+        tenant: &Cluster,
         chain: &[CertificateDer<'_>],
         headers: &HeaderMap,
     ) -> Result<Option<User>, Denial> {
@@ -61,13 +59,15 @@ impl ClientCa {
         Ok(verified(verifier, chain).and_then(|caller| proxy.user(&caller.username, headers)))
     }
 
-    async fn authorities(&self, tenant: &Client) -> Reading {
+    async fn authorities(&self, tenant: &Cluster) -> Reading {
         let mut cached = self.0.lock().await;
         let max_age = |reading: &Reading| if reading.is_ok() { MAX_AGE } else { MAX_AGE_OF_FAILURE };
         if let Some((_, known)) = cached.as_ref().filter(|(read_at, it)| read_at.elapsed() < max_age(it)) {
             return known.clone();
         }
-        let authorities = tenant.get(CONFIG_MAP).await.map(|map| Arc::new(published(&map["data"])));
+        let map = tenant.get(Kind::CONFIG_MAP, "kube-system", CONFIG_MAP).await.map_err(Denial::from);
+        let authorities =
+            map.map(|map| Arc::new(published(&map.and_then(|it| it.value().ok()).unwrap_or_default()["data"])));
         *cached = Some((Instant::now(), authorities.clone()));
         authorities
     }
@@ -97,26 +97,11 @@ fn verified(verifier: &Verifier, chain: &[CertificateDer<'_>]) -> Option<User> {
 
 /// As in Kubernetes: the common name is the user, and the organizations are its groups.
 fn subject(certificate: &[u8]) -> Option<User> {
-    let fields = |der: &[u8]| yasna::parse_ber(der, |reader| reader.collect_sequence_of(|field| field.read_der())).ok();
-    // After the version, serial number, algorithm, issuer and validity. Only version 3 passes verification.
-    let subject = fields(fields(certificate)?.first()?)?.into_iter().nth(5)?;
-    let names = yasna::parse_ber(&subject, |reader| reader.collect_sequence_of(|set| set.collect_set_of(attribute)));
-    let mut user = User::default();
-    for (kind, value) in names.ok()?.into_iter().flatten() {
-        match kind.as_slice() {
-            COMMON_NAME => user.username = String::from_utf8(value).ok()?,
-            ORGANIZATION => user.groups.push(String::from_utf8(value).ok()?),
-            _ => {}
-        }
-    }
-    user.groups.push("system:authenticated".to_owned());
-    (!user.username.is_empty()).then_some(user)
-}
-
-fn attribute(reader: BERReader<'_, '_>) -> ASN1Result<(Vec<u64>, Vec<u8>)> {
-    reader.read_sequence(|pair| {
-        Ok((pair.next().read_oid()?.into_components(), pair.next().read_tagged_der()?.value().to_vec()))
-    })
+    let (_, certificate) = parse_x509_certificate(certificate).ok()?;
+    let text = |name: &AttributeTypeAndValue<'_>| String::from_utf8(name.as_slice().to_vec()).ok();
+    let username = text(certificate.subject().iter_common_name().last()?).filter(|name| !name.is_empty())?;
+    let groups = certificate.subject().iter_organization().map(text).chain([Some("system:authenticated".into())]);
+    Some(User { username, groups: groups.collect::<Option<_>>()?, ..User::default() })
 }
 
 #[cfg(test)]
@@ -138,7 +123,7 @@ mod tests {
         let names = [
             (DnType::OrganizationName, "ops"),
             // rcgen keeps one value for each variant, so the second organization goes by its number.
-            (DnType::CustomDnType(ORGANIZATION.to_vec()), "dev"),
+            (DnType::CustomDnType(vec![2, 5, 4, 10]), "dev"),
             (DnType::OrganizationalUnitName, "system:masters"),
             (DnType::CommonName, "zoë,O=system:masters"),
         ];

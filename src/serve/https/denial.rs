@@ -3,6 +3,7 @@
 use http::{Response, StatusCode};
 
 use super::listener::{Body, respond};
+use crate::api;
 
 /// A status and a line of plain text, which is what an API server expects of a kubelet and shows to its user.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,5 +23,13 @@ impl Denial {
 
     pub fn into_response(self) -> Response<Body> {
         respond(self.status, "text/plain; charset=utf-8", self.message)
+    }
+}
+
+impl From<api::Error> for Denial {
+    /// Tells the operator why, and the caller, who may be anyone, only that.
+    fn from(error: api::Error) -> Self {
+        tracing::warn!(error = error.to_string(), "cannot answer a request at the kubelet port");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the syncer cannot use an API server just now; its log says why")
     }
 }

@@ -1,7 +1,6 @@
 //! The one TLS server that the tenant calls, and how it knows its callers.
 
 mod auth;
-mod client;
 mod client_ca;
 mod denial;
 mod front_proxy;
@@ -10,7 +9,6 @@ mod tls;
 mod user;
 
 pub use auth::{Auth, Permission};
-pub use client::Client;
 pub use denial::Denial;
 pub use listener::{Body, Caller, Handler, respond, serve};
 pub use tls::{Acceptor, Certificate, Error};

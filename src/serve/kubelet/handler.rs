@@ -9,16 +9,14 @@ use serde_json::Value;
 use tracing::debug;
 
 use super::{relay, route::Route};
-use crate::api::Kind;
-use crate::serve::https::{Auth, Body, Caller, Client, Denial, Permission};
+use crate::api::{Cluster, Kind};
+use crate::serve::https::{Auth, Body, Caller, Denial, Permission};
+use crate::sync::Context;
 use crate::translate::marks::Marks;
-use crate::translate::names::TenantName;
 
 pub struct Streams {
     pub auth: Rc<Auth>,
-    pub tenant: Client,
-    pub super_: Client,
-    pub tenant_name: TenantName,
+    pub cx: Rc<Context>,
 }
 
 impl Streams {
@@ -38,17 +36,16 @@ impl Streams {
         };
         // One server stands in for every node, so it takes the pod to tell which node is meant.
         // Whether the pod exists is told only to those who pass.
-        let original = self.tenant.get(&pod_path(route.namespace, route.pod)).await?;
+        let original = read_pod(&self.cx.tenant, route.namespace, route.pod).await?;
         let node = original["spec"]["nodeName"].as_str().unwrap_or_default();
         self.auth.authorize(&user, Permission::on_node(route.verb(), "proxy", node)).await?;
         let no_pod = || Denial::not_found(format!("pod {:?} does not exist", route.pod));
         let uid = original["metadata"]["uid"].as_str().ok_or_else(no_pod)?;
 
-        let super_namespace = self.tenant_name.namespace(route.namespace);
-        let path = pod_path(&super_namespace, route.pod);
-        let copy = self.super_.get(&path).await?;
-        if Marks::of_value(&copy).origin(&self.tenant_name, Kind::POD, route.pod).is_none_or(|origin| origin.uid != uid)
-        {
+        let (super_, tenant) = (&self.cx.super_, &self.cx.rules.tenant);
+        let super_namespace = tenant.namespace(route.namespace);
+        let copy = read_pod(super_, &super_namespace, route.pod).await?;
+        if Marks::of_value(&copy).origin(tenant, Kind::POD, route.pod).is_none_or(|origin| origin.uid != uid) {
             return Err(no_pod());
         }
         if let Some(container) = route.container {
@@ -57,14 +54,16 @@ impl Streams {
 
         // Not the query: a command line may hold a password.
         debug!(user = user.username, path = uri.path(), "relaying a request to the kubelet API");
-        relay::relay(&self.super_, request, &route.upstream(&path), caller.connection.busy())
+        let upstream = route.upstream(&format!("{}/{}", Kind::POD.collection(&super_namespace), route.pod));
+        relay::relay(super_, request, &upstream, caller.connection.busy())
             .await
             .map_err(|denial| Denial::new(denial.status, denial.message.replace(&super_namespace, route.namespace)))
     }
 }
 
-fn pod_path(namespace: &str, name: &str) -> String {
-    format!("/api/v1/namespaces/{namespace}/pods/{name}")
+/// Null if there is none.
+async fn read_pod(cluster: &Cluster, namespace: &str, name: &str) -> Result<Value, Denial> {
+    Ok(cluster.get(Kind::POD, namespace, name).await?.and_then(|pod| pod.value().ok()).unwrap_or_default())
 }
 
 /// The container must be in the same list on both sides, or an ephemeral container that the tenant

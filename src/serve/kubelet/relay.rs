@@ -11,8 +11,9 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::api::{Cluster, Error};
 use crate::serve::connections::Busy;
-use crate::serve::https::{Body, Client, Denial};
+use crate::serve::https::{Body, Denial};
 
 /// All that the handshakes need. Above all, no `Authorization` or `Impersonate-*` may travel.
 const HEADERS: [&str; 10] = [
@@ -30,7 +31,7 @@ const HEADERS: [&str; 10] = [
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 pub(super) async fn relay(
-    super_: &Client,
+    super_: &Cluster,
     request: Request<Incoming>,
     uri: &str,
     busy: Busy,
@@ -39,7 +40,7 @@ pub(super) async fn relay(
     let mut upstream = upstream.map_err(|_| Denial::new(StatusCode::URI_TOO_LONG, "the command is too long"))?;
     *upstream.headers_mut() = allowed(request.headers());
     super_.transport.admit().await;
-    let answer = super_.transport.relay(upstream).await.map_err(|error| super_.failed(&error))?;
+    let answer = super_.transport.relay(upstream).await.map_err(|error| Error::Unreachable(super_.side, error))?;
 
     let (status, headers) = (answer.status(), allowed(answer.headers()));
     let mut response = Response::new(match status {

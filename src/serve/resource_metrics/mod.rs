@@ -16,7 +16,6 @@ pub use self::route::ROOT;
 use self::route::Route;
 use super::allowance::Allowance;
 use super::https::{Auth, Body, Caller, Denial, Permission, respond};
-use crate::api::kubeconfig::Side;
 use crate::api::{self, Kind};
 use crate::sync::{Context, Feature, standby};
 use crate::translate::json::put;
@@ -75,7 +74,7 @@ impl ResourceMetrics {
             }
             name => tenant.get(picked, namespace, name).await.map(Vec::from_iter),
         };
-        let mut items = figures::of(&self.cx, kind, &originals.map_err(denial)?).await.map_err(denial)?;
+        let mut items = figures::of(&self.cx, kind, &originals.map_err(denial)?).await?;
         if name.is_empty() {
             return Ok(
                 json!({"kind": format!("{kind}List"), "apiVersion": kind.api_version(), "metadata": {}, "items": items}),
@@ -89,12 +88,12 @@ impl ResourceMetrics {
     }
 }
 
+/// The tenant's own server judges a selector, and the caller should hear what it says.
 fn denial(error: api::Error) -> Denial {
-    if let Some(answer) = error.answer().filter(|answer| answer.side == Side::Tenant && answer.code == 400) {
-        return Denial::new(StatusCode::BAD_REQUEST, &*answer.message);
+    match error.answer().filter(|answer| answer.code == 400) {
+        Some(answer) => Denial::new(StatusCode::BAD_REQUEST, &*answer.message),
+        None => error.into(),
     }
-    tracing::warn!(error = error.to_string(), "cannot read resource metrics");
-    Denial::new(StatusCode::SERVICE_UNAVAILABLE, "there are no metrics to be had just now; the syncer's log says why")
 }
 
 fn group() -> Value {
