@@ -61,7 +61,7 @@ impl Outage {
 }
 
 pub fn declare() -> Declaration {
-    let reads = |place, kind: Kind| Right::to(place, "get list", kind.resource()).with(Feature::ResourceMetrics);
+    let reads = |place, kind: Kind| Right::to(place, "list", kind.resource()).with(Feature::ResourceMetrics);
     let declaration = Declaration::new(REGISTRATION, Kind::API_SERVICE, reconcile)
         .during_term(async |cx: &Context| {
             // Also with the flag off, if an earlier run has left them.

@@ -1,4 +1,4 @@
-//! Bounds what a tenant's requests for figures cost the super cluster, which others share.
+//! Bounds what a tenant's requests for metrics and stats cost the super cluster, which others share.
 
 use std::num::NonZeroU32;
 

@@ -1,4 +1,4 @@
-//! What the tenant may be shown of the super cluster's figures: its own pods, and the nodes that it sees.
+//! What the tenant may be shown of the super cluster's metrics and stats: its own pods, and the nodes that it sees.
 
 use serde_json::Value;
 

@@ -109,8 +109,8 @@ cases:
     - [tenant, "kube-system", {"apiGroups":[""],"resourceNames":["syncer.internal.addresses"],"resources":["secrets"],"verbs":["delete","get","patch"]}]
     - [tenant, "kube-system", {"apiGroups":[""],"resources":["services"],"verbs":["create"]}]
   flag resourceMetrics:
-    - [copies, "", {"apiGroups":["metrics.k8s.io"],"resources":["pods"],"verbs":["get","list"]}]
-    - [super, "", {"apiGroups":["metrics.k8s.io"],"resources":["nodes"],"verbs":["get","list"]}]
+    - [copies, "", {"apiGroups":["metrics.k8s.io"],"resources":["pods"],"verbs":["list"]}]
+    - [super, "", {"apiGroups":["metrics.k8s.io"],"resources":["nodes"],"verbs":["list"]}]
     - [tenant, "", {"apiGroups":["apiregistration.k8s.io"],"resources":["apiservices"],"verbs":["create"]}]
     - [tenant, "", {"apiGroups":["apiregistration.k8s.io"],"resourceNames":["v1beta1.metrics.k8s.io"],"resources":["apiservices"],"verbs":["delete","get","patch"]}]
     - [tenant, "kube-system", {"apiGroups":[""],"resources":["endpoints"],"verbs":["create"]}]

@@ -8,7 +8,7 @@ use crate::sync::{Context, Feature, RunCounts, Syncer, lean, obstacles};
 use crate::translate::names::TenantName;
 use crate::translate::quantity::Amounts;
 use prometheus_client::encoding::{EncodeLabelSet, text::encode};
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, info::Info};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::ConstGauge, gauge::Gauge, info::Info};
 use prometheus_client::registry::Registry;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ pub fn render(
     let mut registry = Registry::with_prefix_and_labels("syncer", tenant.into_iter());
     let cx = syncer.map(|syncer| &*syncer.cx);
     let runs = cx.map(Context::memory::<RunCounts>).unwrap_or_default();
-    let flag = |read: fn(&Syncer) -> bool| gauge(syncer.is_some_and(read).into());
+    let flag = |read: fn(&Syncer) -> bool| ConstGauge::new(i64::from(syncer.is_some_and(read)));
     let depth = cx.map_or(0, |cx| cx.queue.depth());
     let waiting = cx.map(pod::waiting).unwrap_or_default();
     // A metric without any series would be missing.
@@ -65,9 +65,9 @@ pub fn render(
     registry.register("halted", "1 while a wrong identity stops all writes", flag(Syncer::is_halted));
     registry.register("sync_lag_seconds", "From seeing a change to having acted on it", runs.lag.clone());
     registry.register("sync_failures", "Attempts at an object that will be repeated", runs.failures.clone());
-    registry.register("queue_depth", "Objects that wait for a worker", gauge(depth as i64));
+    registry.register("queue_depth", "Objects that wait for a worker", ConstGauge::new(depth as i64));
     let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
-    registry.register("tasks", "Asynchronous tasks that are alive", gauge(tasks as i64));
+    registry.register("tasks", "Asynchronous tasks that are alive", ConstGauge::new(tasks as i64));
     registry.register("requests", "Requests to the API servers, with code 0 if unanswered", requests.clone());
     registry.register("pods_waiting", "Pods that have no copy yet", gauges("reason", waiting));
     registry.register("refused_objects", "Objects whose copy is refused", gauges("kind", refused));
@@ -77,18 +77,12 @@ pub fn render(
         let used = if lean::is_lean(cx) { Amounts::default() } else { quota::used(cx) };
         registry.register("quota_used", "What the tenant's copies take of each", amounts(&used));
     }
-    further.iter().for_each(|(name, help, value)| registry.register(*name, *help, gauge(*value)));
+    further.iter().for_each(|(name, help, value)| registry.register(*name, *help, ConstGauge::new(*value)));
 
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = encode(&mut text, &registry);
     text
-}
-
-fn gauge(value: i64) -> Gauge {
-    let gauge = Gauge::default();
-    gauge.set(value);
-    gauge
 }
 
 fn amounts(amounts: &Amounts) -> Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>> {

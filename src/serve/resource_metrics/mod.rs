@@ -3,8 +3,8 @@
 //! Discovery never depends on the super cluster, nor even on the flag: while an APIService fails it, the tenant
 //! deletes no namespace.
 
-mod figures;
 mod route;
+mod usage;
 
 use std::rc::Rc;
 
@@ -74,7 +74,7 @@ impl ResourceMetrics {
             }
             name => tenant.get(picked, namespace, name).await.map(Vec::from_iter),
         };
-        let mut items = figures::of(&self.cx, kind, &originals.map_err(denial)?).await?;
+        let mut items = usage::of(&self.cx, kind, &originals.map_err(denial)?).await?;
         if name.is_empty() {
             return Ok(
                 json!({"kind": format!("{kind}List"), "apiVersion": kind.api_version(), "metadata": {}, "items": items}),
