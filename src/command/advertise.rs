@@ -3,7 +3,7 @@
 use super::Error;
 use super::connect::patiently;
 use super::flags::{Flags, Network};
-use super::listen::is_local;
+use super::servers::is_local;
 use crate::api::{Cluster, Kind, Object};
 use crate::engine::{self, Cache, Change, Observer, Scope};
 use crate::sync::Context;

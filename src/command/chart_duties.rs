@@ -6,6 +6,9 @@ use super::{Error, connect};
 use crate::api::kubeconfig::Side;
 use crate::api::{self, Cluster, Kind, Resource, Write};
 use crate::engine::Backoff;
+use crate::hosting::Home;
+use crate::hosting::vitals::Vitals;
+use crate::serve::monitor::Monitor;
 use crate::translate::names::TenantName;
 use serde_json::json;
 use std::future::pending;
@@ -23,9 +26,11 @@ pub const PRIORITY_LEVEL: Kind = Kind(&Resource {
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const CLEANUP_RETRY: Duration = Duration::from_secs(2);
+const VITALS_INTERVAL: Duration = Duration::from_secs(300);
+const VITALS_RETRY: Duration = Duration::from_secs(15);
 
 /// Cancels `stop_syncing` when Helm uninstalls the tenant. Ends only if that uninstall is given up.
-pub async fn attend(flags: &Flags, stop_syncing: &CancellationToken) -> Error {
+pub async fn attend(flags: &Flags, monitor: &Monitor, stop_syncing: &CancellationToken) -> Error {
     let held = flags.charts_tenant();
     let level = flags.operation.create_priority_level.as_deref();
     if held.is_none() && level.is_none() {
@@ -54,7 +59,22 @@ pub async fn attend(flags: &Flags, stop_syncing: &CancellationToken) -> Error {
     };
     tokio::select! {
         never = create => never,
+        never = serve_vitals(super_, held, monitor) => never,
         error = hold => error,
+    }
+}
+
+/// The control plane's metrics. The keeper could not serve them: they matter most when it is gone.
+async fn serve_vitals(super_: &Cluster, tenant: Option<&TenantName>, monitor: &Monitor) -> Error {
+    let Some(home) = tenant.map(|tenant| Home::new(super_.clone(), tenant)) else { return pending().await };
+    loop {
+        // So that it costs nothing where there is no Prometheus.
+        monitor.until_scraped().await;
+        let outcome = Vitals::read(&home).await.map(|vitals| monitor.set_gauges(vitals.gauges()));
+        if let Err(error) = &outcome {
+            tracing::warn!("cannot read the state of backups and certificates: {error}");
+        }
+        sleep(if outcome.is_ok() { VITALS_INTERVAL } else { VITALS_RETRY }).await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! The main job: sync until told to stop.
 
 use super::flags::{Flags, Operation};
-use super::{Error, advertise, chart_duties, connect, dns, kubelet, settings, stay_up, template, vitals};
+use super::{Error, advertise, chart_duties, connect, servers, settings, stay_up, template};
 use crate::election::Candidate;
 use crate::kinds;
 use crate::serve::monitor::Monitor;
@@ -32,8 +32,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
         Ok(())
     };
     tokio::select! {
-        error = chart_duties::attend(flags, &stop) => Err(error),
-        never = vitals::serve(flags, &monitor) => match never {},
+        error = chart_duties::attend(flags, &monitor, &stop) => Err(error),
         ended = until_signalled => ended,
     }
 }
@@ -51,7 +50,7 @@ async fn sync(flags: &Flags, monitor: &Rc<Monitor>, stop: CancellationToken) -> 
     }
     // The servers outlast `stop` by the shutdown delay.
     let stop_serving = CancellationToken::new();
-    if let Err(error) = serve(flags, &syncer, &stop_serving).await {
+    if let Err(error) = servers::start(flags, &syncer.cx, &stop_serving).await {
         // The same command, given twice, fails here first.
         return Err(candidate
             .find_rival()
@@ -99,17 +98,12 @@ async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Candidat
     template::refuse_if_forgotten(&clusters.super_, &rules, flags.policy.namespace_template.as_deref()).await?;
     if flags.charts_tenant().is_some() {
         // Later, a wrong certificate would end the process.
-        kubelet::check(flags, &rules).await?;
+        servers::check(flags, &rules).await?;
     }
     let place = flags.operation.lease.place(&clusters.pairing.name);
     let candidate = Candidate::new(&clusters.super_, clusters.switch.clone(), place, flags.operation.leader_elect);
     let registry = kinds::registry(&settings.offers);
     Ok((Rc::new(Syncer::new(registry, rules, settings, clusters.tenant, clusters.super_, clusters.switch)), candidate))
-}
-
-async fn serve(flags: &Flags, syncer: &Syncer, stop: &CancellationToken) -> Result<(), Error> {
-    dns::start(&flags.network, &syncer.cx).await?;
-    kubelet::start(flags, &syncer.cx, stop).await
 }
 
 /// Syncs for each term that it wins, until `stop`.

@@ -1,6 +1,5 @@
 //! The command line: flags, start-up checks, the daemon, and the operator's commands.
 
-mod access;
 mod advertise;
 mod advice;
 mod by_name;
@@ -9,21 +8,18 @@ mod check;
 mod cli;
 mod connect;
 mod daemon;
-mod dns;
 mod flags;
 #[cfg(test)]
 mod generate;
 mod inspect;
-mod kubelet;
 mod lifecycle;
-mod listen;
 mod logging;
 mod named;
 mod offers;
+mod servers;
 mod settings;
 mod stay_up;
 mod template;
-mod vitals;
 
 use crate::hosting;
 use crate::terminal::{Error, output};

@@ -2,13 +2,14 @@
 
 use super::connect::{Clusters, patiently};
 use super::flags::Flags;
-use super::{Error, access, advertise, offers, template};
-use crate::api::Kind;
+use super::{Error, advertise, offers, template};
+use crate::api::{Cluster, Kind};
 use crate::kinds::{self, namespace, network_policy};
 use crate::sync::{Offers, Settings};
 use crate::translate::Rules;
 use crate::translate::policy::{Confinement, Policy};
 use crate::translate::rules::{MirrorNodes, NodeRules};
+use serde_json::Value;
 
 fn policy(Flags { policy, .. }: &Flags, offers: &Offers) -> Policy {
     Policy {
@@ -92,7 +93,7 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters, mut offers: Offers) -> 
         helper_image: syncing.helper_image.clone(),
         super_assigns_users: patiently(&clusters.super_, || clusters.super_.has_group("security.openshift.io")).await?,
     };
-    let access_binding = access::binding(&clusters.super_, policy.namespace_role.as_deref()).await?;
+    let access_binding = access_binding(&clusters.super_, policy.namespace_role.as_deref()).await?;
     let as_written = template::load(&clusters.super_, &rules, policy.namespace_template.as_deref()).await?;
     let mut template = as_written.clone();
     if offers.syncs(Kind::NETWORK_POLICY) {
@@ -117,4 +118,14 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters, mut offers: Offers) -> 
     };
     template::try_out(&clusters.super_, &rules, policy.namespace_template.as_deref(), &settings.set_up).await?;
     Ok((rules, settings))
+}
+
+/// The binding of `role` to whoever the super cluster takes the syncer for.
+async fn access_binding(super_: &Cluster, role: Option<&str>) -> Result<Option<Value>, Error> {
+    let Some(role) = role else { return Ok(None) };
+    let user = patiently(super_, || super_.own_user()).await?.ok_or_else(|| Error::Flag {
+        flag: format!("--namespace-role {role}"),
+        problem: "the super cluster does not say who the syncer is. It needs Kubernetes 1.28 or later".into(),
+    })?;
+    Ok(Some(namespace::access_binding(role, &user)))
 }

@@ -6,7 +6,7 @@ mod surroundings;
 use super::connect::{self, Clusters};
 use super::flags::Flags;
 use super::named::Named;
-use super::{Error, advice, kubelet, settings, template};
+use super::{Error, advice, servers, settings, template};
 use crate::api::kubeconfig::Side;
 use crate::api::{Cluster, WriteSwitch};
 use crate::election::{FALLBACK_NAMESPACE, lease_name};
@@ -113,7 +113,7 @@ async fn examine(flags: &Flags, report: &mut Report) -> Option<()> {
         }
         let resolved = async { settings::resolve(flags, clusters, settings::offers(flags, clusters).await?).await };
         if let Some((rules, resolved)) = report.require("flags", resolved.await.map_err(fitted)) {
-            report.require("flags", kubelet::check(flags, &rules).await.map_err(fitted));
+            report.require("flags", servers::check(flags, &rules).await.map_err(fitted));
             let path = flags.policy.namespace_template.as_deref();
             report.require("flags", template::refuse_if_forgotten(&super_, &rules, path).await);
             surroundings::routes(&resolved.offers, report);

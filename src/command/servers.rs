@@ -1,21 +1,42 @@
-//! Starts the kubelet API, and all else that the tenant calls at its port.
+//! Starts what is served at the advertised address: DNS, and all that the tenant calls at the kubelet's port.
 
 use super::Error;
-use super::flags::{Flags, Usage};
-use super::listen::{is_local, listen_address};
-use crate::serve::{self, Options};
-use crate::supervisor::essential;
+use super::flags::{Flags, Network, Usage};
+use crate::serve::{self, Options, dns};
+use crate::supervisor::{self, essential};
 use crate::sync::Context;
 use crate::translate::Rules;
 use kube::client::ConfigExt;
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::rc::Rc;
 use tokio_util::sync::CancellationToken;
 
-/// Serves in the background until `stop`, if there is an address to advertise.
 pub async fn start(flags: &Flags, cx: &Rc<Context>, stop: &CancellationToken) -> Result<(), Error> {
+    start_dns(&flags.network, cx).await?;
+    start_kubelet(flags, cx, stop).await
+}
+
+/// Serves in the background until the process ends, if there is an address to advertise.
+async fn start_dns(flags: &Network, cx: &Rc<Context>) -> Result<(), Error> {
+    let Some((advertise, _)) = cx.rules.kubelet_address else { return Ok(()) };
+    let options = dns::Options {
+        listen: listen_address(advertise, flags.dns_port),
+        cluster_domain: cx.rules.cluster_domain.clone(),
+        upstreams: flags.dns_upstream.clone(),
+        resolv_conf: dns::ResolvConf::of_system(),
+    };
+    let server = dns::Server::bind(options, cx.clone()).await?;
+    tracing::info!(address = %server.address(), "serving DNS");
+    let serve = async move { server.run().await.unwrap_or_else(|error| supervisor::fail(error.to_string())) };
+    tokio::task::spawn_local(essential("the DNS server", serve));
+    Ok(())
+}
+
+/// Serves in the background until `stop`, if there is an address to advertise.
+async fn start_kubelet(flags: &Flags, cx: &Rc<Context>, stop: &CancellationToken) -> Result<(), Error> {
     let Some(options) = options(flags, &cx.rules)? else { return Ok(()) };
     let serving = essential("the kubelet API", serve::bind(options, cx.clone()).await?);
     tokio::task::spawn_local(stop.clone().run_until_cancelled_owned(serving));
@@ -59,4 +80,30 @@ fn kubelet_trust(flags: &Usage) -> Result<Option<ClientConfig>, Error> {
         None => return Ok(None),
     }
     config.rustls_client_config().map(Some).map_err(|error| refuse(error.to_string()))
+}
+
+/// The advertised address if it is this machine's, so that several syncers can share a machine.
+/// Any other, such as a Service's, is translated on the way to one that we cannot know.
+fn listen_address(advertised: IpAddr, port: u16) -> SocketAddr {
+    let address = match advertised {
+        _ if is_local(advertised) => advertised,
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    SocketAddr::new(address, port)
+}
+
+pub fn is_local(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_address_of_this_machine_is_bound_as_it_is() {
+        let listen = |address: &str| listen_address(address.parse().unwrap(), 1).to_string();
+        assert_eq!(["127.0.0.1", "198.51.100.7", "2001:db8::7"].map(listen), ["127.0.0.1:1", "0.0.0.0:1", "[::]:1"]);
+    }
 }
