@@ -5,6 +5,7 @@ use crate::api::kubeconfig::Side;
 use crate::terminal::Error;
 use crate::translate::names::TenantName;
 use crate::translate::pairing::Fix;
+use heck::ToLowerCamelCase;
 
 /// `error`, with advice that the operator of a syncer with these flags can follow.
 pub fn fitted(flags: &Flags, error: Error) -> Error {
@@ -35,6 +36,9 @@ fn for_chart(tenant: &TenantName, error: &Error) -> Option<String> {
             format!("{}. {fix}", mismatch.cause())
         }
         Error::SameCluster => format!("the tenant's kubeconfig leads to the super cluster. Correct {SECRET}"),
+        Error::NoWayToTenant => {
+            format!("there is no way to the tenant. With a control plane of your own, correct {SECRET}")
+        }
         Error::Access { side: Side::Super, source } => {
             format!("{source}. Apply the chart again. `syncer check {tenant}` lists the rights that are missing")
         }
@@ -51,18 +55,12 @@ fn for_chart(tenant: &TenantName, error: &Error) -> Option<String> {
                     return Some(format!("{flag}: {problem}. Apply the chart again"));
                 }
                 "namespace-template" => "namespaceTemplate and extraTemplate".into(),
-                _ => format!("flags.{}", camel_case(name)),
+                _ => format!("flags.{}", name.to_lower_camel_case()),
             };
             format!("{flag}: {problem}. In the chart's values, see {value}")
         }
         _ => return None,
     })
-}
-
-fn camel_case(flag: &str) -> String {
-    let mut words = flag.split('-');
-    let first = words.next().unwrap_or_default().to_owned();
-    words.filter_map(|word| word.split_at_checked(1)).fold(first, |all, (head, rest)| all + &head.to_uppercase() + rest)
 }
 
 #[cfg(test)]

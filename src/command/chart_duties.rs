@@ -12,7 +12,6 @@ use crate::serve::monitor::Monitor;
 use crate::translate::names::TenantName;
 use serde_json::json;
 use std::future::pending;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -36,7 +35,7 @@ pub async fn attend(flags: &Flags, monitor: &Monitor, stop_syncing: &Cancellatio
     if held.is_none() && level.is_none() {
         return pending().await;
     }
-    let super_ = &match connect::open(&flags.connection, Side::Super, &Arc::default(), Arc::new(|_, _| {})).await {
+    let super_ = &match connect::open(&flags.connection, Side::Super).await {
         Ok(super_) => super_,
         Err(error) => return error,
     };

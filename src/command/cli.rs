@@ -23,7 +23,8 @@ const OTHER_FLAGS: &str =
 #[derive(Debug, Parser)]
 #[command(name = "syncer", version, max_term_width = 110, after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, disable_help_subcommand = true)]
-#[command(mut_args = hide_variable, disable_help_flag = true, arg = compact_help())]
+#[command(mut_args = hide_variable, mut_subcommands = |command| command.mut_args(hide_variable))]
+#[command(disable_help_flag = true, arg = compact_help())]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -37,25 +38,18 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Make kubectl work in a tenant that the chart has installed, or give somebody else access to it
-    #[command(mut_args = hide_variable)]
     Connect(hosting::connect::Args),
     /// List a super cluster's tenants, with their health, pods, last backup, certificates and quota
-    #[command(mut_args = hide_variable)]
     List(hosting::list::Args),
     /// List the users that `connect` has let into a tenant, with their roles and namespaces
-    #[command(mut_args = hide_variable)]
     Users(hosting::user::list::Args),
     /// Save a tenant's etcd and keys in a file
-    #[command(mut_args = hide_variable)]
     Backup(hosting::backup::save::Args),
     /// Take a tenant back to a backup; its pods keep running
-    #[command(mut_args = hide_variable)]
     Restore(hosting::backup::restore::Args),
     /// Replace the key that signs a tenant's tokens, and its certificate authorities if asked
-    #[command(mut_args = hide_variable)]
     Rotate(hosting::rotate::Args),
     /// Write the two files by which a cloud verifies a tenant's tokens
-    #[command(mut_args = hide_variable)]
     Issuer(hosting::issuer::Args),
     /// Say whether a syncer with these flags would work, and how to fix what is wrong; changes nothing
     #[command(after_help = OTHER_FLAGS, mut_args = hide_daemon_flag, mut_arg("tenant_kubeconfig", unless_named))]
@@ -69,21 +63,18 @@ pub enum Command {
     #[command(override_usage = "syncer explain [OPTIONS] [TENANT] <KIND/NAME>")]
     Explain(inspect::explain::Args),
     /// Hand the super namespaces to a tenant that was restored with new UIDs, or a volume to one of its claims
-    #[command(mut_args = hide_variable, mut_arg("tenant_kubeconfig", unless_named))]
+    #[command(mut_arg("tenant_kubeconfig", unless_named))]
     Adopt(lifecycle::adopt::Args),
     /// Pair the tenant with another name or super cluster, where its running pods and its data do not follow
-    #[command(mut_args = hide_variable, mut_arg("tenant_kubeconfig", unless_named))]
+    #[command(mut_arg("tenant_kubeconfig", unless_named))]
     Move(lifecycle::relocate::Args),
     /// Remove a retired tenant's namespaces from the super cluster
-    #[command(mut_args = hide_variable)]
     #[command(mut_arg("tenant_kubeconfig", |flag| flag.required(false).help("To remove the finalizers of its claims")))]
     #[command(mut_arg("tenant_name", |flag| unless_named(flag).help("The tenant to remove")))]
     Cleanup(lifecycle::cleanup::Args),
     /// Forward a local port to a tenant's API server; `connect` starts this
-    #[command(mut_args = hide_variable)]
     Forward(hosting::forward::Args),
     /// Keep a control plane's certificates, and the syncer's rights in it; the chart runs this
-    #[command(mut_args = hide_variable)]
     Keep(hosting::keep::Args),
     /// Work on a volume in a pod; `restore` starts this
     #[command(hide = true)]
@@ -152,7 +143,7 @@ fn unless_named(flag: Arg) -> Arg {
 fn hide_daemon_flag(flag: Arg) -> Arg {
     let is_daemons = flag.get_help_heading().is_some_and(|heading| heading != "Connection");
     let is_hidden = is_daemons || flag.is_hide_set();
-    hide_variable(flag).hide(is_hidden)
+    flag.hide(is_hidden)
 }
 
 fn hide_variable(flag: Arg) -> Arg {

@@ -22,18 +22,23 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Clusters {
     pub tenant: Cluster,
     pub super_: Cluster,
-    pub switch: Arc<WriteSwitch>,
     pub pairing: Pairing,
 }
 
 /// Reads one side's kubeconfig. Nothing is sent yet.
-pub async fn open(
+pub async fn open(flags: &Connection, side: Side) -> Result<Cluster, Error> {
+    open_with(flags, side, &Arc::default(), Arc::new(|_, _| {})).await
+}
+
+async fn open_with(
     flags: &Connection,
     side: Side,
     switch: &Arc<WriteSwitch>,
     counter: RequestCounter,
 ) -> Result<Cluster, Error> {
     let (path, context, qps, burst) = match side {
+        // The default kubeconfig is the super cluster's.
+        Side::Tenant if flags.tenant_kubeconfig.is_none() => return Err(Error::NoWayToTenant),
         Side::Tenant => (flags.tenant_kubeconfig.as_ref(), &flags.tenant_context, flags.tenant_qps, flags.tenant_burst),
         Side::Super => (flags.super_kubeconfig.as_ref(), &flags.super_context, flags.super_qps, flags.super_burst),
     };
@@ -46,32 +51,27 @@ pub async fn open(
 }
 
 /// For the daemon: outlasts a server that is down. [`Clusters::require_pairing`] comes before any write.
-pub async fn connect(flags: &Connection, counter: impl Fn(Side) -> RequestCounter) -> Result<Clusters, Error> {
-    let switch = Arc::new(WriteSwitch::default());
-    let tenant = open(flags, Side::Tenant, &switch, counter(Side::Tenant)).await?;
-    let super_ = open(flags, Side::Super, &switch, counter(Side::Super)).await?;
+pub async fn connect(
+    flags: &Connection,
+    switch: &Arc<WriteSwitch>,
+    counter: impl Fn(Side) -> RequestCounter,
+) -> Result<Clusters, Error> {
+    let tenant = open_with(flags, Side::Tenant, switch, counter(Side::Tenant)).await?;
+    let super_ = open_with(flags, Side::Super, switch, counter(Side::Super)).await?;
     let identities = tokio::try_join!(identity(&tenant), identity(&super_))?;
     pin(&tenant, &super_, &identities)?;
     let pairing = patiently(&super_, || pairing(flags, &tenant, &super_, identities.clone())).await?;
-    Ok(Clusters { tenant, super_, switch, pairing })
+    Ok(Clusters { tenant, super_, pairing })
 }
 
 /// For a command that somebody waits for: no retries, and no look at the super namespaces yet.
 pub async fn once(flags: &Connection) -> Result<Clusters, Error> {
-    let switch = Arc::default();
-    let tenant = open(flags, Side::Tenant, &switch, Arc::new(|_, _| {})).await?;
-    let super_ = open(flags, Side::Super, &switch, Arc::new(|_, _| {})).await?;
-    Clusters::identify(flags, tenant, super_, switch).await
+    Clusters::identify(flags, open(flags, Side::Tenant).await?, open(flags, Side::Super).await?).await
 }
 
 impl Clusters {
     /// Asks each cluster once who it is.
-    pub async fn identify(
-        flags: &Connection,
-        tenant: Cluster,
-        super_: Cluster,
-        switch: Arc<WriteSwitch>,
-    ) -> Result<Self, Error> {
+    pub async fn identify(flags: &Connection, tenant: Cluster, super_: Cluster) -> Result<Self, Error> {
         let ask = async |cluster: &Cluster| {
             let identity = cluster.identity().await.map_err(|source| Error::access(cluster, source))?;
             let missing = || format!("the {} has no namespace kube-system yet. Try again", cluster.side);
@@ -81,7 +81,7 @@ impl Clusters {
         pin(&tenant, &super_, &identities)?;
         let pairing =
             pairing(flags, &tenant, &super_, identities).await.map_err(|source| Error::access(&super_, source))?;
-        Ok(Self { tenant, super_, switch, pairing })
+        Ok(Self { tenant, super_, pairing })
     }
 
     /// For the daemon: refuses a pairing that the clusters do not bear out.

@@ -15,6 +15,7 @@ use std::future::pending;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_local;
@@ -85,7 +86,8 @@ async fn sync(flags: &Flags, monitor: &Rc<Monitor>, stop: CancellationToken) -> 
 }
 
 async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Candidate), Error> {
-    let clusters = connect::connect(&flags.connection, |side| monitor.counter(side)).await?;
+    let switch = Arc::default();
+    let clusters = connect::connect(&flags.connection, &switch, |side| monitor.counter(side)).await?;
     let offers = settings::offers(flags, &clusters).await;
     let offers = match (offers, clusters.require_pairing().await) {
         // Either may be the cause of the other.
@@ -101,9 +103,9 @@ async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Candidat
         servers::check(flags, &rules).await?;
     }
     let place = flags.operation.lease.place(&clusters.pairing.name);
-    let candidate = Candidate::new(&clusters.super_, clusters.switch.clone(), place, flags.operation.leader_elect);
+    let candidate = Candidate::new(&clusters.super_, switch.clone(), place, flags.operation.leader_elect);
     let registry = kinds::registry(&settings.offers);
-    Ok((Rc::new(Syncer::new(registry, rules, settings, clusters.tenant, clusters.super_, clusters.switch)), candidate))
+    Ok((Rc::new(Syncer::new(registry, rules, settings, clusters.tenant, clusters.super_, switch)), candidate))
 }
 
 /// Syncs for each term that it wins, until `stop`.

@@ -8,10 +8,6 @@ use crate::kinds::{self, custom, gateway, mirrored};
 use crate::sync::{Offers, Share};
 use crate::translate::names::{TenantName, copy_name};
 
-fn refusal(flag: &str, problem: impl Into<String>) -> Error {
-    Error::Flag { flag: flag.into(), problem: problem.into() }
-}
-
 /// Finds `RESOURCE[.GROUP]`.
 pub trait Discovery: AsyncFn(&str) -> Result<Option<Offered>, Error> {}
 impl<F: AsyncFn(&str) -> Result<Option<Offered>, Error>> Discovery for F {}
@@ -34,7 +30,7 @@ pub async fn resolve_in(flags: &Flags, tenant: &TenantName, super_: &impl Discov
         (true, _) => {
             add(&mut offers.synced, Offered { kind: Kind::NETWORK_POLICY, namespaced: true, has_status: false })
         }
-        (false, true) => return Err(refusal("--no-sync networkpolicies", "--sync names them too. Leave one out")),
+        (false, true) => return Err(Error::flag("--no-sync networkpolicies", "--sync names them too. Leave one out")),
         (false, false) => {}
     }
     for (name, label) in &flags.offers.mirror {
@@ -50,10 +46,8 @@ pub async fn resolve_in(flags: &Flags, tenant: &TenantName, super_: &impl Discov
         let find = async |plural| find(super_, "--allow-gateway", &format!("{plural}.{}", gateway::GROUP)).await;
         let kind = find("gateways").await?.kind;
         if offers.syncs(kind) {
-            return Err(refusal(
-                "--allow-gateway",
-                "with --sync gateways, nothing would confine the tenant. Leave one out",
-            ));
+            let problem = "with --sync gateways, nothing would confine the tenant. Leave one out";
+            return Err(Error::flag("--allow-gateway", problem));
         }
         offers.gateway_kind = Some(kind);
         add(&mut offers.synced, find(gateway::GRANTS).await?);
@@ -62,7 +56,7 @@ pub async fn resolve_in(flags: &Flags, tenant: &TenantName, super_: &impl Discov
         && let Some(routes) = offers.synced.iter().find(|it| gateway::is_route(it.kind))
     {
         let problem = "nothing would hold these to --ingress-domain. Name their Gateways with --allow-gateway";
-        return Err(refusal(&format!("--sync {}", routes.kind.0.plural), problem));
+        return Err(Error::flag(format!("--sync {}", routes.kind.0.plural), problem));
     }
     Ok(offers)
 }
@@ -76,7 +70,7 @@ fn add(kinds: &mut Vec<Offered>, offered: Offered) {
 async fn find(super_: &impl Discovery, flag: &str, name: &str) -> Result<Offered, Error> {
     let problem =
         format!("the super cluster has no such resource as {name}. Install it there, or check `kubectl api-resources`");
-    super_(name).await?.ok_or_else(|| refusal(flag, problem))
+    super_(name).await?.ok_or_else(|| Error::flag(flag, problem))
 }
 
 async fn synced(super_: &impl Discovery, names: &[String]) -> Result<Vec<Offered>, Error> {
@@ -85,12 +79,12 @@ async fn synced(super_: &impl Discovery, names: &[String]) -> Result<Vec<Offered
         let flag = &format!("--sync {name}");
         let offered = find(super_, flag, name).await?;
         if let Some(hazard) = custom::hazard(offered.kind) {
-            return Err(refusal(flag, format!("this kind is never copied, because {hazard}. Remove the flag")));
+            return Err(Error::flag(flag, format!("this kind is never copied, because {hazard}. Remove the flag")));
         }
         if !offered.namespaced {
             let problem =
                 "this kind is cluster-scoped, so all tenants would share its objects. --mirror shows them read-only";
-            return Err(refusal(flag, problem));
+            return Err(Error::flag(flag, problem));
         }
         if built_in.get(offered.kind).is_none() {
             add(&mut found, offered);
@@ -103,8 +97,10 @@ async fn mirrored(super_: &impl Discovery, name: &str) -> Result<Offered, Error>
     let flag = &format!("--mirror {name}");
     let offered = find(super_, flag, name).await?;
     match mirrored::hazard(offered.kind) {
-        _ if offered.namespaced => Err(refusal(flag, "this kind is namespaced. Use --sync, --sync-up or --share")),
-        Some(hazard) => Err(refusal(flag, format!("this kind is never mirrored, because {hazard}. Remove the flag"))),
+        _ if offered.namespaced => Err(Error::flag(flag, "this kind is namespaced. Use --sync, --sync-up or --share")),
+        Some(hazard) => {
+            Err(Error::flag(flag, format!("this kind is never mirrored, because {hazard}. Remove the flag")))
+        }
         None => Ok(offered),
     }
 }
@@ -118,13 +114,13 @@ fn shares(given: &[Share], tenant: &TenantName) -> Result<Vec<Share>, Error> {
         match shares.iter().find(|other| other.key() == share.key()) {
             Some(same) if same == share => {}
             Some(_) => {
-                return Err(refusal(flag, format!("another share has the name {}/{} already", target.0, target.1)));
+                return Err(Error::flag(flag, format!("another share has the name {}/{} already", target.0, target.1)));
             }
             None if is_reserved => {
-                return Err(refusal(flag, format!("the name {} is taken in the tenant. Choose another", target.1)));
+                return Err(Error::flag(flag, format!("the name {} is taken in the tenant. Choose another", target.1)));
             }
             None if source.0.starts_with(&format!("{tenant}--")) => {
-                return Err(refusal(flag, "it is in one of the tenant's own super namespaces. Use --sync-up"));
+                return Err(Error::flag(flag, "it is in one of the tenant's own super namespaces. Use --sync-up"));
             }
             None => shares.push(share.clone()),
         }

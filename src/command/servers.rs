@@ -60,10 +60,8 @@ fn options(Flags { network, usage, .. }: &Flags, rules: &Rules) -> Result<Option
 }
 
 fn kubelet_trust(flags: &Usage) -> Result<Option<ClientConfig>, Error> {
-    let refuse = |problem: String| {
-        let file = flags.kubelet_stats_ca.clone().unwrap_or_default();
-        Error::Flag { flag: format!("--kubelet-stats-ca {}", file.display()), problem }
-    };
+    let file = flags.kubelet_stats_ca.clone().unwrap_or_default();
+    let refuse = |problem: String| Error::flag(format!("--kubelet-stats-ca {}", file.display()), problem);
     let mut config = kube::Config::new(http::Uri::default());
     match &flags.kubelet_stats_ca {
         Some(file) => {

@@ -54,7 +54,7 @@ fn refuse_contradictions(Flags { nodes, network, usage, .. }: &Flags) -> Result<
         ),
     ];
     let found = contradictions.into_iter().find(|(is_given, ..)| *is_given);
-    found.map_or(Ok(()), |(_, flag, problem)| Err(Error::Flag { flag: flag.into(), problem: problem.into() }))
+    found.map_or(Ok(()), |(_, flag, problem)| Err(Error::flag(flag, problem)))
 }
 
 /// The kinds and objects that the flags name. It only reads.
@@ -63,7 +63,7 @@ pub async fn offers(flags: &Flags, clusters: &Clusters) -> Result<Offers, Error>
     let policy = policy(flags, &offers);
     for declaration in kinds::registry(&offers).declarations() {
         if let Some(problem) = (declaration.objection)(&policy) {
-            return Err(Error::Flag { flag: format!("--sync {}", declaration.kind.0.plural), problem: problem.into() });
+            return Err(Error::flag(format!("--sync {}", declaration.kind.0.plural), problem));
         }
     }
     Ok(offers)
@@ -123,9 +123,8 @@ pub async fn resolve(flags: &Flags, clusters: &Clusters, mut offers: Offers) -> 
 /// The binding of `role` to whoever the super cluster takes the syncer for.
 async fn access_binding(super_: &Cluster, role: Option<&str>) -> Result<Option<Value>, Error> {
     let Some(role) = role else { return Ok(None) };
-    let user = patiently(super_, || super_.own_user()).await?.ok_or_else(|| Error::Flag {
-        flag: format!("--namespace-role {role}"),
-        problem: "the super cluster does not say who the syncer is. It needs Kubernetes 1.28 or later".into(),
-    })?;
+    let too_old = "the super cluster does not say who the syncer is. It needs Kubernetes 1.28 or later";
+    let user = patiently(super_, || super_.own_user()).await?;
+    let user = user.ok_or_else(|| Error::flag(format!("--namespace-role {role}"), too_old))?;
     Ok(Some(namespace::access_binding(role, &user)))
 }

@@ -1,6 +1,7 @@
 //! A tenant's range for Services. It is chosen once, and recorded with the keys, from where the API server takes it.
 
 use super::home::{CONTROL_PLANE, Files, Home};
+use super::keys::authority;
 use crate::api::{self, Cluster, Kind, Resource};
 use crate::terminal::Error;
 use crate::translate::json::{each, items, text};
@@ -9,7 +10,6 @@ use serde_json::{Value, json};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
-use x509_parser::extensions::GeneralName;
 
 /// The record's key in the Secret `pki`.
 pub const FILE: &str = "service-cidr";
@@ -173,14 +173,7 @@ async fn last_run_with(home: &Home) -> Result<Option<Ranges>, Error> {
 
 /// Earlier releases put it into the API server's certificate, as the first address after the loopback's.
 fn first_address_in(certificate: &str) -> Option<IpAddr> {
-    let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
-    let certificate = pem.parse_x509().ok()?;
-    let address = |name: &GeneralName<'_>| {
-        let GeneralName::IPAddress(bytes) = *name else { return None };
-        <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
-    };
-    let names = &certificate.subject_alternative_name().ok()??.value.general_names;
-    names.iter().filter_map(address).find(|address| !address.is_loopback())
+    authority::addresses(certificate).into_iter().find(|address| !address.is_loopback())
 }
 
 /// For a tenant that an earlier release has uninstalled, of whose range only the first address is left. No guess is

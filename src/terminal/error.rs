@@ -15,6 +15,8 @@ pub enum Error {
         "both kubeconfigs lead to the same cluster. Point --tenant-kubeconfig at the tenant and --super-kubeconfig at the super cluster"
     )]
     SameCluster,
+    #[error("there is no --tenant-kubeconfig, and no other way to the tenant")]
+    NoWayToTenant,
     #[error(transparent)]
     WrongPairing(#[from] crate::translate::pairing::Mismatch),
     #[error("{0}, so the syncer ends to be restarted")]
@@ -30,6 +32,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// `flag` is as it was given, with its value if that helps.
+    pub fn flag(flag: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::Flag { flag: flag.into(), problem: problem.into() }
+    }
+
     /// A failed request of a step that is mainly about `cluster`.
     pub fn access(cluster: &api::Cluster, source: api::Error) -> Self {
         Self::Access { side: source.side().unwrap_or(cluster.side), source }

@@ -7,8 +7,8 @@ use super::connect::{self, Clusters};
 use super::flags::Flags;
 use super::named::Named;
 use super::{Error, advice, servers, settings, template};
+use crate::api::Cluster;
 use crate::api::kubeconfig::Side;
-use crate::api::{Cluster, WriteSwitch};
 use crate::election::{FALLBACK_NAMESPACE, lease_name};
 use crate::sync::Place;
 use crate::sync::rights::Right;
@@ -21,7 +21,6 @@ use permissions::Permission;
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 const REVIEWS_AT_ONCE: usize = 16;
 
@@ -93,14 +92,12 @@ pub async fn run(args: &Args) -> Result<(), Error> {
 }
 
 async fn examine(flags: &Flags, report: &mut Report) -> Option<()> {
-    let switch = Arc::default();
-    let (tenant, super_) =
-        (reach(flags, Side::Tenant, &switch, report).await, reach(flags, Side::Super, &switch, report).await);
+    let (tenant, super_) = (reach(flags, Side::Tenant, report).await, reach(flags, Side::Super, report).await);
     let ((tenant, tenant_version), (super_, super_version)) = (tenant?, super_?);
     surroundings::versions(&tenant_version, &super_version, report);
 
     let fitted = |error| advice::fitted(flags, error);
-    let clusters = Clusters::identify(&flags.connection, tenant.clone(), super_.clone(), switch).await.map_err(fitted);
+    let clusters = Clusters::identify(&flags.connection, tenant.clone(), super_.clone()).await.map_err(fitted);
     let clusters = report.require("identity", clusters);
     let mut namespaces = Vec::new();
     let mut settings = None;
@@ -162,8 +159,8 @@ async fn lease_namespace(flags: &Flags, tenant: Option<&TenantName>, super_: &Cl
     found.unwrap_or_else(|| FALLBACK_NAMESPACE.into())
 }
 
-async fn reach(flags: &Flags, side: Side, switch: &Arc<WriteSwitch>, report: &mut Report) -> Option<(Cluster, Value)> {
-    let cluster = connect::open(&flags.connection, side, switch, Arc::new(|_, _| {})).await;
+async fn reach(flags: &Flags, side: Side, report: &mut Report) -> Option<(Cluster, Value)> {
+    let cluster = connect::open(&flags.connection, side).await;
     let cluster = report.require("reachability", cluster.map_err(|error| advice::fitted(flags, error)))?;
     let version =
         cluster.read("/version").await.map_err(|source| advice::fitted(flags, Error::Access { side, source }));
@@ -180,13 +177,8 @@ async fn ask_inside(flags: &Flags, super_: &Cluster, ready: Option<&str>, rights
             ask(super_, place, permissions::in_place(rights, Place::Copies, ""), report).await;
         }
         (Some(role), Some(namespace)) => {
-            ask(
-                super_,
-                &format!("in the ClusterRole {role}"),
-                permissions::in_place(rights, Place::Copies, namespace),
-                report,
-            )
-            .await;
+            let place = format!("in the ClusterRole {role}");
+            ask(super_, &place, permissions::in_place(rights, Place::Copies, namespace), report).await;
         }
         (Some(role), None) => {
             let message =

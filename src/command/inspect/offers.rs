@@ -7,7 +7,7 @@ use crate::kinds::quota::{self, Use, uses};
 use crate::sync::inspect::State;
 use crate::sync::{Named, Share, share};
 use crate::terminal::Error;
-use crate::translate::marks;
+use crate::translate::marks::{self, Marks};
 
 impl Inspector {
     /// Counted from the copies, as the syncer counts.
@@ -27,22 +27,17 @@ impl Inspector {
     pub(super) async fn offered(&self) -> Result<Vec<Entry>, Error> {
         let (offers, mut entries) = (&self.settings.offers, Vec::new());
         for Share { kind, source, target } in &offers.shares {
-            let problem = self.super_.get(*kind, &source.0, &source.1).await?.is_none().then_some("does not exist");
-            entries.push(self.offer(*kind, source, problem, target, |it| share::source_of(it).is_some()).await?);
+            entries.push(self.offer(*kind, source, target, |it| share::source_of(it).is_some()).await?);
         }
-        for (kind, gateway) in
-            offers.gateway_kind.into_iter().flat_map(|kind| offers.gateways.iter().map(move |it| (kind, it)))
-        {
-            let problem = self.super_.get(kind, &gateway.0, &gateway.1).await?.is_none().then_some("does not exist");
-            entries.push(self.offer(kind, gateway, problem, gateway, marks::has_come_up).await?);
+        for gateway in &offers.gateways {
+            let Some(kind) = offers.gateway_kind else { break };
+            entries.push(self.offer(kind, gateway, gateway, marks::has_come_up).await?);
         }
         for kind in offers.mirrored.iter().map(|offered| offered.kind) {
             for source in self.super_.list(kind, "", &[]).await? {
                 if self.rules.policy.shows(kind, &source.value().unwrap_or_default()) {
                     let name = (String::new(), source.name.to_string());
-                    entries.push(
-                        self.offer(kind, &name, None, &name, |it| marks::Marks::of(it).tenant().is_some()).await?,
-                    );
+                    entries.push(self.offer(kind, &name, &name, |it| Marks::of(it).tenant().is_some()).await?);
                 }
             }
         }
@@ -53,7 +48,6 @@ impl Inspector {
         &self,
         kind: Kind,
         source: &Named,
-        problem: Option<&str>,
         (namespace, name): &Named,
         is_ours: fn(&Object) -> bool,
     ) -> Result<Entry, Error> {
@@ -62,16 +56,14 @@ impl Inspector {
             Err(error) if error.code() == Some(404) => None,
             live => live?,
         };
+        // That of a mirror has just been listed.
+        let has_source = source.0.is_empty() || self.super_.get(kind, &source.0, &source.1).await?.is_some();
         let source = format!("{}/{}", source.0, source.1).trim_start_matches('/').to_owned();
-        let (state, reason) = match (problem, live) {
-            (Some(problem), _) => (State::Waiting, format!("Its source {source} {problem}")),
-            (None, Some(live)) if is_ours(&live) => {
-                (State::Synced, format!("It comes from the super cluster's {source}"))
-            }
-            (None, Some(_)) => (State::Skipped, "The tenant's own object has its name".into()),
-            (None, None) => {
-                (State::Waiting, "It has not come up: the tenant may lack its namespace or definition".into())
-            }
+        let (state, reason) = match live {
+            _ if !has_source => (State::Waiting, format!("Its source {source} does not exist")),
+            Some(live) if is_ours(&live) => (State::Synced, format!("It comes from the super cluster's {source}")),
+            Some(_) => (State::Skipped, "The tenant's own object has its name".into()),
+            None => (State::Waiting, "It has not come up: the tenant may lack its namespace or definition".into()),
         };
         Ok(Entry { kind: kind.name(), namespace: namespace.clone(), name: name.clone(), state, reason })
     }

@@ -64,7 +64,7 @@ struct ClaimName {
 
 impl ClaimName {
     fn refusal(&self, flag: &str, problem: impl Into<String>) -> Error {
-        Error::Flag { flag: format!("{flag} {self}"), problem: problem.into() }
+        Error::flag(format!("{flag} {self}"), problem)
     }
 }
 

@@ -19,7 +19,6 @@ use crate::terminal::values;
 use crate::translate::marks::{self, Marks, is_in_use};
 use crate::translate::names::TenantName;
 use serde_json::json;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -71,7 +70,7 @@ impl Args {
 
 pub async fn run(args: &Args) -> Result<(), Error> {
     let name = args.connection.tenant_name.as_ref().ok_or(Error::Refused("--tenant-name is required".into()))?;
-    let super_ = connect::open(&args.connection, Side::Super, &Arc::default(), Arc::new(|_, _| {})).await?;
+    let super_ = connect::open(&args.connection, Side::Super).await?;
     let delete_claims = match args.on_uninstall {
         true => uninstall::wait_for_request(&super_, name).await?.delete_claims,
         false => args.delete_claims,
@@ -247,13 +246,6 @@ async fn finalized_claims(
     namespaces: &[Object],
     catalog: &Catalog,
 ) -> Result<(Cluster, Vec<DataObject>), Error> {
-    match &args.connection.tenant_kubeconfig {
-        None => return Err(Error::Refused("there is no --tenant-kubeconfig".into())),
-        Some(path) if args.named.tenant.is_some() && !path.exists() => {
-            return Err(Error::Refused("the tenant cannot be reached".into()));
-        }
-        Some(_) => {}
-    }
     let clusters = connect::once(&args.connection).await?;
     let is_its = |namespace: &Object| Marks::of(namespace).annotations.identity == clusters.pairing.tenant_identity;
     let another = "--tenant-kubeconfig leads to another cluster than the retired one";
@@ -264,10 +256,9 @@ async fn finalized_claims(
         }
         // Two tenants, each with its own name: one of the flags is the other's.
         (false, Err(Error::Refused(_) | Error::WrongPairing(_))) => {
-            let flag = format!("--tenant-name {}", clusters.pairing.name);
             let problem =
                 format!("{another}, with a name of its own. Correct either flag, or leave the kubeconfig out");
-            return Err(Error::Flag { flag, problem });
+            return Err(Error::flag(format!("--tenant-name {}", clusters.pairing.name), problem));
         }
         (false, _) => return Err(Error::Refused(another.into())),
         (true, Err(error)) => return Err(error),

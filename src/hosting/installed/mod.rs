@@ -62,25 +62,26 @@ impl Installed {
         let (mut variables, pod) = (variables(&deployment), &deployment["spec"]["template"]["spec"]);
         variables.retain(|name, _| !given.contains(name));
         let files = tempfile::Builder::new().prefix("syncer-").permissions(Permissions::from_mode(0o700)).tempdir()?;
-        // A file that cannot be had stays missing, and the command says what it can without.
         let keep = |name: &str, content: Result<Vec<u8>, Error>| {
             let path = files.path().join(name.trim_start_matches("SYNCER_").to_lowercase().replace(['_', '/'], "-"));
             match content {
                 Ok(content) => std::fs::write(&path, content)?,
-                Err(error) => tracing::warn!("{}", escaped(&error.to_string())),
+                // The file stays missing, and the command says what it can without.
+                Err(error) => warn(&error),
             }
             Ok::<_, Error>(path.display().to_string())
         };
         let (mounts, context) = (Mounts { home, pod }, variables.remove("SYNCER_TENANT_CONTEXT"));
         if !given.iter().any(|name| name == TENANT_KUBECONFIG) {
             let has_plane = home.get(Kind::SERVICE, CONTROL_PLANE).await?.is_some();
-            let config = match variables.get(TENANT_KUBECONFIG) {
+            let config = match variables.remove(TENANT_KUBECONFIG) {
                 _ if has_plane && acting == Acting::AsOperator => forward::administrators_kubeconfig(home).await,
-                Some(path) => kubeconfig::from_here(&mounts, path, context).await,
+                Some(path) => kubeconfig::from_here(&mounts, &path, context).await,
                 None => Err(Error::Refused(format!("{namespace} has no kubeconfig for the tenant"))),
             };
-            variables
-                .insert(TENANT_KUBECONFIG.into(), keep(TENANT_KUBECONFIG, config.map(|it| it.to_string().into()))?);
+            if let Ok(config) = config.inspect_err(warn) {
+                variables.insert(TENANT_KUBECONFIG.into(), keep(TENANT_KUBECONFIG, Ok(config.to_string().into()))?);
+            }
         }
         if acting == Acting::AsSyncer {
             for (name, value) in variables.iter_mut().filter(|(name, _)| *name != TENANT_KUBECONFIG) {
@@ -94,6 +95,10 @@ impl Installed {
         variables.insert("SYNCER_TENANT_NAME".into(), tenant.to_string());
         Ok(Self { variables, _files: files })
     }
+}
+
+fn warn(error: &Error) {
+    tracing::warn!("{}", escaped(&error.to_string()));
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ fn validity(certificate: &X509Certificate) -> [SystemTime; 2] {
     [certificate.validity().not_before, certificate.validity().not_after].map(|time| time.to_datetime().into())
 }
 
-fn hosts_in(certificate: &X509Certificate) -> HashSet<SanType> {
+fn hosts_in(certificate: &X509Certificate) -> Vec<SanType> {
     let host = |name: &GeneralName| match *name {
         GeneralName::DNSName(name) => name.try_into().ok().map(SanType::DnsName),
         GeneralName::IPAddress(bytes) => {
@@ -69,6 +69,12 @@ fn hosts_in(certificate: &X509Certificate) -> HashSet<SanType> {
 pub fn host_names(certificate: &str) -> Vec<String> {
     let name = |host| if let SanType::DnsName(name) = host { Some(name.as_str().to_owned()) } else { None };
     inspect(certificate, hosts_in).unwrap_or_default().into_iter().filter_map(name).collect()
+}
+
+/// The IP addresses in a certificate, in its order.
+pub fn addresses(certificate: &str) -> Vec<IpAddr> {
+    let address = |host| if let SanType::IpAddress(address) = host { Some(address) } else { None };
+    inspect(certificate, hosts_in).unwrap_or_default().into_iter().filter_map(address).collect()
 }
 
 /// The certificates or keys in a file of PEM, each as it is written there.
@@ -192,8 +198,9 @@ impl Authority {
             let [start, end] = validity(it);
             inspect(&self.certificate, |own| it.verify_signature(Some(own.public_key())).is_ok()).unwrap_or(false)
                 && matches!(it.get_extension_unique(&OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER), Ok(Some(_)))
-                && CertificateParams::new(leaf.hosts)
-                    .is_ok_and(|wanted| hosts_in(it) == HashSet::from_iter(wanted.subject_alt_names))
+                && CertificateParams::new(leaf.hosts).is_ok_and(|wanted| {
+                    HashSet::<_>::from_iter(hosts_in(it)) == HashSet::from_iter(wanted.subject_alt_names)
+                })
                 && self.end_of(leaf, start + BACKDATING).is_ok_and(|wanted| wanted == end)
                 && (start..end - leaf.lifetime.unwrap_or_default() / 2).contains(&now)
         };
