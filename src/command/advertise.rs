@@ -108,7 +108,7 @@ fn is_local_broadcast(address: IpAddr) -> bool {
     connect(false).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) && connect(true).is_ok()
 }
 
-/// Only a warning: the syncer still syncs, and the first release took these.
+/// Only a warning: the syncer still syncs.
 fn warn_of_port_zero(flags: &Network, advertised: IpAddr) {
     if flags.kubelet_port == 0 {
         tracing::warn!("with --kubelet-port 0, the tenant's API server cannot know the port for logs and exec");

@@ -153,7 +153,7 @@ pub struct Network {
     pub advertise_address: Option<IpAddr>,
     /// Advertise the ClusterIP of this Service of the super cluster, which leads to the syncer
     #[arg(long, env = "SYNCER_ADVERTISE_SERVICE", value_name = "NAMESPACE/NAME", conflicts_with = "advertise_address")]
-    #[arg(value_parser = values::service_name)]
+    #[arg(value_parser = values::named)]
     pub advertise_service: Option<(String, String)>,
     /// The port of the kubelet API
     #[arg(long, env = "SYNCER_KUBELET_PORT", value_name = "PORT", default_value_t = 10550)]

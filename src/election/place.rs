@@ -1,7 +1,6 @@
 //! Where a tenant's Lease is.
 
-use super::lease::{self, Held};
-use super::process;
+use super::lease;
 use crate::api::{Cluster, Error, Kind, Object};
 use crate::translate::names::TenantName;
 use std::collections::BTreeSet;
@@ -11,7 +10,7 @@ pub const FALLBACK: &str = "default";
 
 #[derive(Clone)]
 pub struct Place {
-    /// Also that of the namespace in which the chart and the manifests run the syncer.
+    /// Also that of the namespace in which the chart runs the syncer.
     pub name: String,
     /// From `--lease-namespace`.
     given: Option<String>,
@@ -26,12 +25,6 @@ impl Place {
     pub async fn namespace(&self, super_: &Cluster) -> Result<String, Error> {
         if let Some(given) = &self.given {
             return Ok(given.clone());
-        }
-        // During an upgrade, a standby of the earlier release would take that Lease and not see ours.
-        let own = super_.transport.namespace();
-        let held = super_.get(Kind::LEASE, &own, &self.name).await?.as_ref().and_then(Held::of);
-        if held.is_some_and(|held| process::sees_one_place(&held.holder)) {
-            return Ok(own);
         }
         let home = super_.get(Kind::NAMESPACE, "", &self.name).await?;
         Ok(if home.is_some_and(|home| !home.deleting) { &self.name } else { FALLBACK }.into())

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 /// It outlasts a container in its pod, and can be written when the root file system cannot.
 const SHARED_MEMORY: &str = "/dev/shm";
-const BEFORE_PID: &str = "_pid";
 
 pub struct Process {
     pub identity: String,
@@ -19,7 +18,7 @@ pub struct Process {
 impl Process {
     pub fn new() -> Self {
         let machine = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "syncer".into());
-        let identity = format!("{}_{:016x}{BEFORE_PID}{}", machine.trim(), rand::random::<u64>(), std::process::id());
+        let identity = format!("{}_{:016x}_pid{}", machine.trim(), rand::random::<u64>(), std::process::id());
         Self { identity, lock: None }
     }
 
@@ -57,11 +56,6 @@ pub fn forget(identity: &str) {
     if has_ended(identity) {
         let _ = fs::remove_file(path(identity));
     }
-}
-
-/// Whether this holder is of a release that knows no Lease but the one in its kubeconfig's namespace.
-pub fn sees_one_place(identity: &str) -> bool {
-    !identity.contains(BEFORE_PID)
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! The definitions of the kinds of `--sync` and `--mirror`, installed in the tenant. None is ever deleted, since that
 //! would delete its objects too.
 
-use crate::api::{self, Kind, Resource, Write};
-use crate::engine::{Backoff, Flow, Key};
+use crate::api::{Kind, Resource, Write};
+use crate::engine::{Flow, Key};
 use crate::sync::rights::Right;
 use crate::sync::{Context, Declaration, Job, Place, Result, one_object};
 use crate::translate::json::{at, each_mut, fingerprint, put, take, text};
@@ -10,8 +10,6 @@ use crate::translate::marks::TENANT;
 use crate::translate::names::TenantName;
 use futures::future::join_all;
 use serde_json::{Value, json};
-use std::time::Duration;
-use tokio::time::sleep;
 
 const INSTALLATION: Flow = Flow::Task("Definition");
 const DEFINITION: Kind = Kind(&Resource {
@@ -27,8 +25,6 @@ const APPROVAL: &str = "api-approved.kubernetes.io";
 /// The groups under `k8s.io` that need no definition.
 pub const BUILT_IN: [&str; 8] =
     ["certificates", "coordination", "discovery", "networking", "node", "resource", "scheduling", "storage"];
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub fn is_custom(kind: &Kind) -> bool {
     let is_built_in = |group: &str| BUILT_IN.contains(&group);
@@ -36,7 +32,7 @@ pub fn is_custom(kind: &Kind) -> bool {
 }
 
 pub fn declare(kinds: impl Iterator<Item = Kind>) -> Declaration {
-    let right = |place, verbs| Right::to(place, verbs, DEFINITION.resource()).only_for("installing definitions");
+    let right = |place, verbs| Right::to(place, verbs, DEFINITION.resource());
     let declaration = Declaration::new(INSTALLATION, DEFINITION, reconcile).during_term(async |cx: &Context| {
         join_all(cx.settings.offers.named_kinds().filter(is_custom).map(|kind| follow(cx, kind))).await;
     });
@@ -54,24 +50,8 @@ fn key(kind: Kind) -> Key {
     Key::new(INSTALLATION, DEFINITION, "", kind.resource())
 }
 
-/// Set-ups of the first release lack the rights, and install the definitions by hand.
 async fn follow(cx: &Context, kind: Kind) {
-    let name = kind.resource();
-    let is_forbidden = async || {
-        let read = tokio::try_join!(cx.super_.get(DEFINITION, "", &name), cx.tenant.get(DEFINITION, "", &name));
-        read.is_err_and(|error: api::Error| error.is_unauthorized())
-    };
-    if is_forbidden().await {
-        tracing::info!(
-            "the tenant has to install the definition {name} itself: `syncer check` names the missing right"
-        );
-        // With the chart, the right may come a moment after the syncer.
-        let mut backoff = Backoff::starting_at(FIRST_RETRY);
-        while is_forbidden().await {
-            sleep(backoff.next(LONGEST_RETRY)).await;
-        }
-    }
-    let key = key(kind);
+    let (name, key) = (kind.resource(), key(kind));
     join_all([&cx.super_, &cx.tenant].map(|cluster| one_object::wake_on(cx, cluster, DEFINITION, "", &name, &key)))
         .await;
 }

@@ -26,10 +26,10 @@ impl BoundPolicy {
         [Kind::ADMISSION_POLICY, Kind::ADMISSION_BINDING].map(|kind| Fixture::new(kind, "", self.0))
     }
 
-    /// Adds the two objects to a declaration, with the rights to keep them for this `purpose`.
-    pub fn declare(&self, declaration: Declaration, purpose: &'static str) -> Declaration {
+    /// Adds the two objects to a declaration, with the rights to keep them.
+    pub fn declare(&self, declaration: Declaration) -> Declaration {
         self.fixtures().into_iter().fold(declaration, |declaration, fixture| {
-            let right = |verbs| Right::to(Place::Tenant, verbs, fixture.kind.resource()).only_for(purpose);
+            let right = |verbs| Right::to(Place::Tenant, verbs, fixture.kind.resource());
             declaration.leaves(fixture).needs(right("create")).needs(right("get patch delete").named(self.0))
         })
     }
@@ -45,19 +45,18 @@ impl BoundPolicy {
     }
 }
 
-/// Whether the tenant is older than 1.30, or gives the syncer no right to its admission policies.
+/// Whether the tenant is older than 1.30.
 pub fn is_unavailable(error: &api::Error) -> bool {
-    error.is_unauthorized() || error.code() == Some(404)
+    error.code() == Some(404)
 }
 
 pub fn declare() -> Declaration {
-    let purpose = "refusing at once what the operator does not allow";
     let resources = [Kind::ADMISSION_POLICY, Kind::ADMISSION_BINDING].map(Kind::resource).join(" ");
     let declaration = Declaration::new(GUARD, Kind::ADMISSION_POLICY, reconcile)
         .puts_in_place(|_, _| vec![key()])
         .during_term(watch)
-        .needs(Right::to(Place::Tenant, "list watch", resources).named(NAME).only_for(purpose));
-    BoundPolicy(NAME).declare(declaration, purpose)
+        .needs(Right::to(Place::Tenant, "list watch", resources).named(NAME));
+    BoundPolicy(NAME).declare(declaration)
 }
 
 fn key() -> Key {
@@ -89,7 +88,7 @@ async fn reconcile(job: &Job) -> Result {
     let selector = json!({"matchExpressions": [{"key": SWITCH, "operator": "NotIn", "values": ["off"]}]});
     match BoundPolicy(NAME).keep(cx, policy(&Vec::from_iter(rules)), selector).await {
         // `watch` has said so, and wakes this key when that is over.
-        Err(error) if error.api().is_some_and(|error| error.code() == Some(404)) => Ok(()),
+        Err(error) if error.api().is_some_and(is_unavailable) => Ok(()),
         other => other,
     }
 }

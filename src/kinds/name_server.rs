@@ -132,15 +132,13 @@ fn knows_all_pods(cx: &Context) -> bool {
     pods.is_listed() && namespaces.is_listed() && pods.all().iter().all(is_known)
 }
 
-/// Each name, and the Service that has it. Without the right to them, the syncer has made none.
+/// Each name, and the Service that has it.
 async fn read_all(cx: &Context) -> Result<Vec<(String, Option<Object>)>> {
     let Some((namespace, advertised)) = &cx.settings.advertised_service else { return Ok(Vec::new()) };
     let mut all = Vec::new();
     for name in service_names(advertised) {
-        match cx.super_.get(Kind::SERVICE, namespace, &name).await {
-            Err(error) if error.is_unauthorized() => all.push((name, None)),
-            live => all.push((name, live?)),
-        }
+        let live = cx.super_.get(Kind::SERVICE, namespace, &name).await?;
+        all.push((name, live));
     }
     Ok(all)
 }
@@ -220,7 +218,6 @@ fn why_refused(error: &api::Error) -> Option<String> {
         answer if answer.message.contains("already allocated") => {
             Some("another Service of the super cluster has taken it".into())
         }
-        _ if error.is_unauthorized() => Some("the syncer may not make a Service for it (`syncer check`)".into()),
         _ => error.is_refusal().then(|| "the super cluster refuses a Service with it".into()),
     }
 }

@@ -110,15 +110,6 @@ pub fn named(text: &str) -> Result<Named, String> {
     parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or_else(|| "expected NAMESPACE/NAME".into())
 }
 
-/// Reads `NAMESPACE/NAME`.
-pub fn service_name(text: &str) -> Result<(String, String), &'static str> {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len()) && label.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    let names = text.split_once('/').filter(|(namespace, name)| is_label(namespace) && is_label(name));
-    names.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
-}
-
 /// By the names that kubectl takes.
 fn core_kind(text: &str) -> Option<Kind> {
     let kinds = [(Kind::SECRET, "secret"), (Kind::CONFIG_MAP, "cm"), (Kind::SERVICE, "svc")];

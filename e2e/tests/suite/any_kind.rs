@@ -19,7 +19,7 @@ fn is_terminating(object: &Value) -> bool {
 async fn custom_resources_sync_once_the_tenant_has_their_definition() {
     let rig = Rig::private(PlaneSpec::default()).await;
     tokio::join!(define(&rig.super_, WIDGET), define_with(&rig.super_, GADGET, false));
-    // As under the first release's roles, which do not let it install the definitions.
+    // So that the syncer starts before the tenant has the definitions.
     let proxy = rig.tenant.proxy();
     let _forbidden = proxy.inject(Fault::Refuse(403), |request| request.resource == CRD.plural);
     let mut syncer = rig

@@ -7,8 +7,7 @@ This puts it back.
 {{- if and $flags (not (kindIs "map" $flags.tenantQuota)) (ne (toString .Values.budget) "false") }}
 {{- fail "flags.tenantQuota is empty. Remove the key for the default budget, or set \"budget: false\" for none" }}
 {{- end }}
-{{- /* With --reuse-values, the defaults are an earlier chart's, which had neither "budget" nor "exposed". */}}
-{{- range $key := list "tenants" "internet" "ingressController" (ternary "exposed" "internet" (hasKey .Values "budget")) }}
+{{- range $key := list "tenants" "internet" "ingressController" "exposed" }}
 {{- if and $.Values.networkPolicy (not (hasKey $.Values.networkPolicy $key)) }}
 {{- fail (printf "networkPolicy.%s is empty. Set it to true or false" $key) }}
 {{- end }}

@@ -54,18 +54,16 @@ pub fn rights(flags: &Flags, offers: &Offers, set_up: &[(Kind, Value)], lease: L
     rights.extend([Place::Tenant, Place::Super].map(ranges));
     if let Some((namespace, name)) = &flags.network.advertise_service {
         let service = |verbs, name: &str| Right::to(Place::Super, verbs, "services").within(namespace).named(name);
-        let when_made_again = "DNS after that Service is made again";
-        rights.extend([service("get", name), service("list watch", name).only_for(when_made_again)]);
+        rights.push(service("get list watch", name));
         let former = kinds::name_server::service_names(name);
-        rights.extend(former.map(|name| service("get create update delete", &name).only_for(when_made_again)));
+        rights.extend(former.map(|name| service("get create update delete", &name)));
     }
     let leases = |verbs| Right::to(Place::Super, verbs, Kind::LEASE.resource());
     rights.extend([
         // In any namespace, to see a daemon whose Lease is in another.
         leases("get").named(lease.1),
         leases("create").within(lease.0),
-        leases("update").within(lease.0).named(lease.1),
-        leases("list watch").within(lease.0).named(lease.1).only_for("a quick takeover"),
+        leases("list watch update").within(lease.0).named(lease.1),
     ]);
     if let Some(role) = &flags.policy.namespace_role {
         let bindings = |verbs| Right::to(Place::Super, verbs, Kind::ROLE_BINDING.resource());
@@ -73,11 +71,10 @@ pub fn rights(flags: &Flags, offers: &Offers, set_up: &[(Kind, Value)], lease: L
         rights.extend([bindings("create"), bindings("get delete").named(ACCESS_BINDING), bind]);
     }
     if flags.operation.hold_uninstall {
-        let gate = Right::to(Place::Super, "get", uninstall::JOB.resource()).within(lease.0).named(uninstall::GATE);
-        rights.push(gate.only_for("helm uninstall"));
         let read =
             |(kind, name): (Kind, &str)| Right::to(Place::Super, "get", kind.resource()).within(lease.0).named(name);
-        rights.extend(vitals::SOURCES.map(|source| read(source).only_for("the alerts on backups and certificates")));
+        rights.push(read((uninstall::JOB, uninstall::GATE)));
+        rights.extend(vitals::SOURCES.map(read));
     }
     if let Some(level) = &flags.operation.create_priority_level {
         let levels = |verbs| Right::to(Place::Super, verbs, PRIORITY_LEVEL.resource()).only_for("the priority level");

@@ -25,7 +25,7 @@ pub fn declare() -> Declaration {
             }
         })
         .needs(Right::to(Place::Tenant, "update", "persistentvolumeclaims persistentvolumeclaims/status"))
-        .needs(Right::to(Place::Super, "patch", "persistentvolumes").only_for("retained volumes under a new name"))
+        .needs(Right::to(Place::Super, "patch", "persistentvolumes"))
 }
 
 fn wake_claim_of_volume(cx: &Context, seen: &Seen<'_>) {

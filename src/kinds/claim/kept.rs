@@ -11,7 +11,6 @@ use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Key};
 use crate::sync::write::{self, Part};
 use crate::sync::{Context, Error, Job, Result, Seen, copies, pairing, report, slot, super_namespace};
-use crate::translate::event::Reason;
 use crate::translate::json::text;
 use crate::translate::marks::{self, Marks};
 use crate::translate::sent;
@@ -181,14 +180,14 @@ impl Holder {
             report::blocked(job, claim).await;
             return Err(Error::Behind("a claim that is in the way"));
         }
-        parked.take_volume_from(job, claim, self).await
+        parked.take_volume_from(job, self).await
     }
 
     /// Points the real volume at this copy, and deletes the `other` that names it. The caller holds [`Moving`].
-    async fn take_volume_from(&self, job: &Job, claim: &Object, other: &Self) -> Result {
+    async fn take_volume_from(&self, job: &Job, other: &Self) -> Result {
         let cx = &*job.cx;
         // The syncer may patch volumes and not get them. The version keeps a late request from undoing a later move.
-        let version = self.patch_volume(job, claim, &json!({})).await?.version;
+        let version = self.patch_volume(cx, &json!({})).await?.version;
         let (this, that) = (self.confirm(cx).await?, other.confirm(cx).await?);
         let Some(this) = this.filter(|_| that.is_some()) else { return Ok(()) };
         if !other.is_abandoned(cx).await? {
@@ -198,7 +197,7 @@ impl Holder {
             "namespace": *this.namespace, "name": *this.name, "uid": this.uid, "resourceVersion": this.version.to_string(),
         });
         let change = json!({"metadata": {"resourceVersion": version.to_string()}, "spec": {"claimRef": claim_ref}});
-        self.patch_volume(job, claim, &change).await?;
+        self.patch_volume(cx, &change).await?;
         other.delete(cx).await
     }
 
@@ -208,13 +207,8 @@ impl Holder {
         Ok(live.filter(|live| live.uid == self.object.uid && !live.deleting))
     }
 
-    async fn patch_volume(&self, job: &Job, claim: &Object, change: &Value) -> Result<Object> {
-        let patched = job.cx.super_.write(Kind::VOLUME, "", self.real_volume(), Write::Patch(change)).await;
-        if patched.as_ref().is_err_and(|error| error.code() == Some(403)) {
-            let message = "The retained data is safe, but the syncer may not move its volume to another name. Ask the operator to run `syncer check`";
-            report::event(job, claim, Reason::ClaimKept, message).await;
-        }
-        Ok(patched?)
+    async fn patch_volume(&self, cx: &Context, change: &Value) -> Result<Object> {
+        Ok(cx.super_.write(Kind::VOLUME, "", self.real_volume(), Write::Patch(change)).await?)
     }
 }
 
@@ -250,7 +244,7 @@ pub async fn delete_retained(cx: &Context, stand_in: &str, only_in: Option<&str>
 }
 
 /// Takes the real volume from any other copies that name it.
-pub async fn finish_move(job: &Job, claim: &Object, copy: &Holder) -> Result {
+pub async fn finish_move(job: &Job, copy: &Holder) -> Result {
     if !translate::may_share_volume(&copy.value) {
         return Ok(());
     }
@@ -260,7 +254,7 @@ pub async fn finish_move(job: &Job, claim: &Object, copy: &Holder) -> Result {
             if other.object.uid != copy.object.uid && other.has_data_of(copy) {
                 let moving = cx.memory::<Moving>();
                 let _moving = moving.0.lock().await;
-                copy.take_volume_from(job, claim, &other).await?;
+                copy.take_volume_from(job, &other).await?;
             }
         }
     }

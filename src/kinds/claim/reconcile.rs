@@ -215,9 +215,7 @@ async fn follow(job: &Job, mut pair: Pair) -> Result {
     let up =
         if copy["status"]["phase"] == "Bound" { stand_in::show_bound(job, &pair.value, copy).await } else { Ok(()) };
     let moved = match &pair.copy {
-        Some(own) => {
-            kept::finish_move(job, &pair.original, &Holder::new(&job.key.namespace, own.object.clone())?).await
-        }
+        Some(own) => kept::finish_move(job, &Holder::new(&job.key.namespace, own.object.clone())?).await,
         None => Ok(()),
     };
     both(sent.map(drop), both(up, moved))
@@ -247,7 +245,7 @@ async fn release(job: &Job, original: &Object, value: &Value) -> Result {
         let message = "The volume's reclaim policy is Retain, so the data is kept for the volume's next claim";
         report::event(job, original, Reason::ClaimKept, message).await;
         // It only saves room, so it does not hold up the deletion: the next claim would gather the copies too.
-        if let Err(error) = kept::finish_move(job, original, &kept).await {
+        if let Err(error) = kept::finish_move(job, &kept).await {
             tracing::debug!(error = error.to_string(), "leaving a move unfinished");
         }
         if mounts::has_pod(job)? {

@@ -17,8 +17,7 @@ const EVICTION_GUARD: &str = "syncer.internal.mirrors";
 const GUARD: Flow = Flow::Task("EvictionGuard");
 
 pub fn declare() -> Declaration {
-    let declaration = Declaration::new(GUARD, Kind::ADMISSION_POLICY, reconcile);
-    BoundPolicy(EVICTION_GUARD).declare(declaration, "keeping pods while the syncer is away")
+    BoundPolicy(EVICTION_GUARD).declare(Declaration::new(GUARD, Kind::ADMISSION_POLICY, reconcile))
 }
 
 /// Has the guard looked at, and put back if it is missing or changed.

@@ -36,9 +36,8 @@ pub fn declare(shares: &[Share]) -> Declaration {
         });
     shares.iter().fold(declaration, |declaration, Share { kind, source, target }| {
         let in_tenant = |verbs| Right::to(Place::Tenant, verbs, kind.resource()).within(&target.0);
-        let of_slices = |place, verbs, namespace| {
-            Right::to(place, verbs, Kind::ENDPOINT_SLICE.resource()).within(namespace).only_for("a headless share")
-        };
+        let of_slices =
+            |place, verbs, namespace| Right::to(place, verbs, Kind::ENDPOINT_SLICE.resource()).within(namespace);
         let of_slices = [
             of_slices(Place::Super, "list watch", &source.0),
             of_slices(Place::Tenant, "create update delete", &target.0),

@@ -210,12 +210,12 @@ async fn a_trial_and_a_later_installation_see_each_other() {
 }
 
 #[tokio::test]
-async fn a_rolling_upgrade_has_one_lease_although_the_kubeconfig_names_a_namespace() {
+async fn a_rolling_upgrade_has_one_lease_in_the_namespace_that_the_flag_names() {
     needs!(Need::Lab, Need::Release("f24e14b"));
     let rig = Rig::private(PlaneSpec::default()).await;
     let launch = in_namespace(&rig, "kube-public").flag("--leader-elect");
     let mut old = launch.clone().release("f24e14b").start().await;
-    let mut new = launch.clone().spawn();
+    let mut new = launch.clone().flag("--lease-namespace=kube-public").spawn();
     new.wait_log("standing by").await;
     assert!(old.terminate().await.success());
     new.wait_syncing().await;
