@@ -3,12 +3,14 @@
 use super::logging;
 use crate::api::Kind;
 use crate::election::Place;
+use crate::kinds::quota;
 use crate::sync::{CopyMode, Feature, Named, Share};
 use crate::terminal::values::{
     self, destination, domain, duration, host_and_port, label, listen_address, name_server, namespace, runtime_handler,
 };
 use crate::translate::names::TenantName;
 use crate::translate::policy::PodSecurity;
+use crate::translate::quantity::Amounts;
 use crate::translate::rules::{AddressType, MirrorNodes};
 use clap::Args;
 use ipnet::IpNet;
@@ -50,7 +52,7 @@ impl Flags {
             (Feature::ReserveAddresses, self.network.reserve_addresses),
             (Feature::TenantScheduler, self.nodes.tenant_scheduler),
             (Feature::RuntimeHandlers, !self.policy.allow_runtime_handler.is_empty()),
-            (Feature::TenantQuota, !self.policy.tenant_quota.is_empty()),
+            (Feature::TenantQuota, !self.policy.budget.tenant_quota.is_empty()),
         ];
         switches.into_iter().filter_map(|(feature, is_on)| is_on.then_some(feature)).collect()
     }
@@ -251,9 +253,21 @@ pub struct Policy {
     /// The most namespaces that get a super namespace
     #[arg(long, env = "SYNCER_MAX_NAMESPACES", value_name = "N", default_value_t = 1000)]
     pub max_namespaces: usize,
+    #[command(flatten)]
+    pub budget: Budget,
+}
+
+#[derive(Debug, Args)]
+pub struct Budget {
     /// One limit for all of the tenant's namespaces together, under a ResourceQuota's name; repeatable
     #[arg(long, env = "SYNCER_TENANT_QUOTA", value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = values::limit)]
-    pub tenant_quota: Vec<(String, i128)>,
+    tenant_quota: Vec<(String, i128)>,
+}
+
+impl Budget {
+    pub fn limits(&self) -> Amounts {
+        quota::limits(self.tenant_quota.iter().cloned())
+    }
 }
 
 #[derive(Debug, Args)]

@@ -23,7 +23,7 @@ pub async fn resolve_in(flags: &Flags, tenant: &TenantName, super_: &impl Discov
         coming_up: flags.offers.sync_up.clone(),
         shares: shares(&flags.offers.share, tenant)?,
         gateways: flags.offers.allow_gateway.clone(),
-        quota: kinds::quota::limits(flags.policy.tenant_quota.iter().cloned()),
+        quota: flags.policy.budget.limits(),
         ..Offers::default()
     };
     match (flags.syncing.no_sync.is_empty(), offers.syncs(Kind::NETWORK_POLICY)) {

@@ -3,7 +3,7 @@
 use super::inspector::Inspector;
 use super::state::Entry;
 use crate::api::{Kind, Object};
-use crate::kinds::quota::{self, Use, uses};
+use crate::kinds::quota::{Tally, Use};
 use crate::sync::inspect::State;
 use crate::sync::{Named, Share, share};
 use crate::terminal::Error;
@@ -12,15 +12,9 @@ use crate::translate::marks::{self, Marks};
 impl Inspector {
     /// Counted from the copies, as the syncer counts.
     pub(super) async fn quota(&self) -> Result<Vec<Use>, Error> {
-        let (limits, mut costs) = (&self.settings.offers.quota, Vec::new());
-        for namespace in self.namespaces.values().filter(|it| marks::is_in_use(it) && !limits.is_empty()) {
-            for kind in quota::counted(limits) {
-                let objects = self.super_.list(kind, &namespace.name, &[]).await?;
-                let copies = objects.iter().filter(|it| quota::counts(&self.rules.tenant, kind, it));
-                costs.extend(copies.map(|copy| quota::cost(limits, kind, &copy.value().unwrap_or_default())));
-            }
-        }
-        Ok(uses(limits, &costs))
+        let limits = &self.settings.offers.quota;
+        let namespaces = self.namespaces.values().filter(|it| marks::is_in_use(it) && !limits.is_empty());
+        Ok(Tally::of(&self.super_, &self.rules.tenant, namespaces, limits).await?.uses(limits))
     }
 
     /// Each share, Gateway and mirror that a flag asks for.

@@ -9,7 +9,7 @@ mod volume;
 use super::common::{Common, edit, recorded_registry, refuse_other_pairing};
 use crate::api::{Kind, Object, is_object_name};
 use crate::command::connect::{self, Clusters};
-use crate::command::flags::Connection;
+use crate::command::flags::{Budget, Connection};
 use crate::command::named::Named;
 use crate::kinds::claim;
 use crate::pairing::evidence;
@@ -45,6 +45,8 @@ pub struct Args {
     /// The super cluster's claim whose volume goes to --claim; it is deleted, and no pod may have it
     #[arg(long, value_name = "NAMESPACE/NAME", requires = "claim")]
     from: Option<ClaimName>,
+    #[command(flatten)]
+    budget: Budget,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -88,7 +90,7 @@ pub async fn run(args: &Args) -> Result<(), Error> {
     let clusters = connect::once(&args.connection).await?;
     refuse_other_pairing(&clusters).await?;
     match (&args.claim, &args.from) {
-        (Some(claim), Some(from)) => volume::run(&args.common, &clusters, claim, from).await,
+        (Some(claim), Some(from)) => volume::run(args, &clusters, claim, from).await,
         (Some(claim), None) => adopt_claim(args, &clusters, claim).await,
         (None, _) => adopt_namespaces(args, &clusters).await,
     }

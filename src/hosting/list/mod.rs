@@ -8,7 +8,7 @@ use super::vitals::{self, Vitals};
 use super::{backup, refusal};
 use crate::api::{Kind, Object};
 use crate::election::{Held, lease_name};
-use crate::kinds::quota::{self, Use, uses};
+use crate::kinds::quota::{self, Tally, Use};
 use crate::terminal::output::{Output, say, table};
 use crate::terminal::{Error, values};
 use crate::translate::marks::{self, Marks};
@@ -148,28 +148,14 @@ async fn describe(home: Home, traces: Traces) -> Tenant {
 
 async fn count(home: &Home, traces: &Traces, tenant: &mut Tenant) -> Result<(), Error> {
     let variable = installed::variables(&traces.syncer).remove("SYNCER_TENANT_QUOTA").unwrap_or_default();
-    let (limits, mut costs) = (quota::limits(variable.split(',').flat_map(values::limit)), Vec::new());
-    let mut hidden = Vec::new();
-    for namespace in &traces.namespaces {
-        for kind in quota::counted(&limits).into_iter().filter(|kind| *kind == Kind::POD || !limits.is_empty()) {
-            let objects = match home.super_.list(kind, &namespace.name, &[]).await {
-                Err(error) if error.is_unauthorized() && kind == Kind::SECRET => {
-                    hidden = vec!["secrets", "count/secrets"];
-                    continue;
-                }
-                other => other?,
-            };
-            for copy in
-                objects.iter().filter(|it| quota::counts(&home.tenant, kind, it)).filter_map(|it| it.value().ok())
-            {
-                tenant.pods += usize::from(kind == Kind::POD);
-                tenant.running += usize::from(copy["status"]["phase"] == "Running");
-                costs.push(quota::cost(&limits, kind, &copy));
-            }
-        }
+    let mut limits = quota::limits(variable.split(',').flat_map(values::limit));
+    let mut tally = Tally::of(&home.super_, &home.tenant, &traces.namespaces, &limits).await;
+    // Somebody who may not read Secrets sees the other limits.
+    if tally.as_ref().is_err_and(|error| error.is_unauthorized()) && limits.remove(Kind::SECRET.0.plural).is_some() {
+        tally = Tally::of(&home.super_, &home.tenant, &traces.namespaces, &limits).await;
     }
-    tenant.quota = uses(&limits, &costs);
-    tenant.quota.retain(|it| !hidden.contains(&&*it.resource));
+    let tally = tally?;
+    (tenant.pods, tenant.running, tenant.quota) = (tally.pods, tally.running, tally.uses(&limits));
     Ok(())
 }
 

@@ -15,7 +15,7 @@ mod state;
 mod upkeep;
 mod usage;
 
-pub use cost::{cost, counted, counts, limits, resource_name};
+pub use cost::{cost, limits, resource_name};
 pub use dry_run::rehearse_ahead;
-pub use upkeep::{declare, reported_limits, used};
-pub use usage::{Use, uses};
+pub use upkeep::{declare, used};
+pub use usage::{Tally, Use};

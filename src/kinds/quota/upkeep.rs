@@ -5,12 +5,11 @@ use super::cost::counted;
 use super::count;
 use super::ledger::RECALL;
 use super::state::{INTERVAL, PROMISE_LIFETIME, UPKEEP, check_later, ledger, wake};
-use crate::api::{self, Cluster, Kind};
+use crate::api::Kind;
 use crate::engine::Priority;
 use crate::sync::fixture::Fixture;
 use crate::sync::{Context, Declaration, Feature, Job, Place, Result, both};
-use crate::translate::json::text;
-use crate::translate::quantity::{self, Amounts, format_for_people};
+use crate::translate::quantity::{Amounts, format_for_people};
 use serde_json::json;
 use std::cell::Cell;
 use std::time::Duration;
@@ -109,14 +108,6 @@ async fn end_promises(job: &Job) -> Result {
         }
     }
     Ok(())
-}
-
-/// The limits that the syncer shows the tenant, for a command that lacks its flags.
-pub async fn reported_limits(tenant: &Cluster) -> std::result::Result<Amounts, api::Error> {
-    let report = REPORT.occupant(tenant).await?.filter(|it| REPORT.is(it));
-    let report = report.and_then(|it| it.value().ok()).unwrap_or_default();
-    let limit = |line: &str| Some((line.split_once(": ")?.0.to_owned(), quantity::parse(line.split_once(" of ")?.1)?));
-    Ok(text(&report["data"]["use"]).lines().filter_map(limit).collect())
 }
 
 async fn report(job: &Job) -> Result {

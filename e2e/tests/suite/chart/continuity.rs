@@ -11,7 +11,7 @@ use crate::storage::adoption::OldOwner;
 async fn a_volume_is_adopted_by_name_and_its_pod_keeps_dns_when_the_syncers_service_is_made_again() {
     needs!(Need::Kubelet, Need::Lab, Need::Program("helm"), Need::Program("nft"));
     let acme = Release::prepare().await;
-    acme.install(json!({"syncer": {"replicas": 1}})).await;
+    acme.install(json!({"syncer": {"replicas": 1}, "flags": {"tenantQuota": {"requests.storage": "1Gi"}}})).await;
     let tenant = acme.connect(&[]).await;
     let (ns, old) = tokio::join!(acme.namespace(&tenant, "shop"), OldOwner::new(&acme.super_));
     let storage = Provisioner::start(&ns.super_, "Immediate").await;
@@ -20,6 +20,11 @@ async fn a_volume_is_adopted_by_name_and_its_pod_keeps_dns_when_the_syncers_serv
     let store = adopt(&format!("{}/data-control-plane-0", acme.home.namespace())).try_run().await.unwrap_err();
     assert!(store.contains("holds its Secrets"), "{store}");
     adopt(&old.path("data")).run().await;
+    // The budget is that of the syncer's Deployment.
+    old.claim(&storage, "more").await;
+    let second = acme.syncer(&["adopt", &acme.name, "--claim=shop/more", "--from", &old.path("more"), "--yes"]);
+    let refusal = second.try_run().await.unwrap_err();
+    assert!(refusal.contains("2Gi of requests.storage, and --tenant-quota allows 1Gi"), "{refusal}");
     let app = pod("app").mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
     tokio::join!(ns.run(app), old.uninstall());
     assert_eq!(ns.exec("app", "cat /data/file").await, "data");

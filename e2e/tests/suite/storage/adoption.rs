@@ -222,23 +222,28 @@ async fn an_adoption_keeps_to_the_tenants_limits_and_needs_no_syncer_once_the_cl
         Provisioner::start(&ns.super_, "Immediate"),
         Provisioner::start(&ns.super_, "WaitForFirstConsumer")
     );
-    let flags = [format!("--allow-storage-class={}", allowed.class), "--tenant-quota=requests.storage=1Gi".into()];
+    let budget = "--tenant-quota=requests.storage=1Gi";
+    let flags = [format!("--allow-storage-class={}", allowed.class), budget.into()];
     let mut syncer = rig.syncer().flags(flags).start().await;
     ns.tenant.create(CLAIM, allowed.claim("data")).await;
     tokio::join!(old.claim(&allowed, "data"), old.claim(&other, "other"), wait_bound(&ns, "data"));
-    rig.tenant.within("kube-public").wait_exists(CONFIG_MAP, "syncer.internal.quota").await;
+    let public = rig.tenant.within("kube-public");
+    public.wait_exists(CONFIG_MAP, "syncer.internal.quota").await;
     ns.tenant.wait_refused(CLAIM, other.claim("probe"), &["--allow-storage-class"]).await;
 
     let launch = operator(&rig);
     assert_refused(adopt(&launch, &ns, "other", &old.path("other")), "--allow-storage-class").await;
-    assert_refused(adopt(&launch, &ns, "second", &old.path("data")), "2Gi of requests.storage").await;
     ns.tenant.create(CLAIM, allowed.claim("waiting")).await;
     assert_refused(adopt(&launch, &ns, "waiting", &old.path("data")), "exceeded quota").await;
     ns.tenant.delete(CLAIM, "waiting").await;
     ns.tenant.wait_gone(CLAIM, "waiting").await;
 
-    // Not even for another tenant, whose syncer has crashed.
+    // What the tenant is shown of its budget is its own to edit, and no syncer puts that right now.
     syncer.kill();
+    public.patch(CONFIG_MAP, "syncer.internal.quota", json!({"data": {"use": "requests.storage: 1Gi of 1Ti\n"}})).await;
+    assert_refused(adopt(&launch, &ns, "second", &old.path("data")).args([budget]), "2Gi of requests.storage").await;
+
+    // Not even for another tenant, whose syncer has crashed.
     let shared = Rig::shared().await;
     let (neighbour, copy) = (shared.namespace("neighbour").await, format!("{}/data", ns.super_name));
     assert_refused(adopt(&operator(shared), &neighbour, "data", &copy), "may still have").await;

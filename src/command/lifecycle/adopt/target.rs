@@ -5,12 +5,13 @@ use super::source::pods_of;
 use super::{ClaimName, PATIENCE, POLL, annotate};
 use crate::api::{self, Kind, Object, Write};
 use crate::command::connect::Clusters;
-use crate::kinds::{claim, quota};
+use crate::kinds::claim;
+use crate::kinds::quota::{self, Tally};
 use crate::terminal::Error;
 use crate::terminal::output::say;
 use crate::translate::json::{at, put, text};
 use crate::translate::marks::{self, Marks};
-use crate::translate::quantity::{self, Amounts, format_for_people};
+use crate::translate::quantity::{Amounts, format_for_people};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -101,29 +102,25 @@ impl<'a> Destination<'a> {
     }
 
     /// Refuses a new claim that the volume, the tenant's API server or the budget would not take.
-    pub async fn admit(&self, claim: &Value, volume: &Value) -> Result<(), Error> {
+    pub async fn admit(&self, claim: &Value, volume: &Value, limits: &Amounts) -> Result<(), Error> {
         let Clusters { tenant, super_, pairing, .. } = self.clusters;
         decide::admit_claim(claim, volume).map_err(|problem| self.refusal(problem))?;
         let tried = tenant.dry_run_create(Kind::CLAIM, &self.name.namespace, claim).await;
         tried.map_err(|error| self.refusal(format!("cannot create the claim: {error}")))?;
-        let limits = quota::reported_limits(tenant).await?;
-        let asked = quota::cost(&limits, Kind::CLAIM, claim);
-        if asked.is_empty() {
-            return Ok(());
-        }
-        let mut total: Amounts = asked.clone();
-        for namespace in &self.own_namespaces {
-            for copy in super_.list(Kind::CLAIM, &namespace.name, &[]).await? {
-                if quota::counts(&pairing.name, Kind::CLAIM, &copy) {
-                    let cost = quota::cost(&limits, Kind::CLAIM, &copy.value().unwrap_or_default());
-                    quantity::combine(&mut total, &cost, i128::saturating_add);
-                }
+        // Only a limit that the claim takes of, so that no Secret is read.
+        let asked = quota::cost(limits, Kind::CLAIM, claim);
+        let limits = &Amounts::from_iter(asked.keys().map(|name| (name.clone(), limits[name])));
+        let used = Tally::of(super_, &pairing.name, &self.own_namespaces, limits).await?.used;
+        for (name, asked) in asked {
+            let total = asked.saturating_add(used.get(&name).copied().unwrap_or(0));
+            if total > limits[&name] {
+                let [total, limit] = [total, limits[&name]].map(format_for_people);
+                return Err(
+                    self.refusal(format!("the tenant would have {total} of {name}, and --tenant-quota allows {limit}"))
+                );
             }
         }
-        asked.keys().find(|name| total[*name] > limits[*name]).map_or(Ok(()), |name| {
-            let [total, limit] = [&total, &limits].map(|amounts| format_for_people(amounts[name]));
-            Err(self.refusal(format!("the tenant would have {total} of {name}, and --tenant-quota allows {limit}")))
-        })
+        Ok(())
     }
 
     /// It awaits the volume from the start, or its copy would take another one.

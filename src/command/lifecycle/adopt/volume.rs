@@ -11,17 +11,17 @@
 use super::decide::{self, Target};
 use super::source::{self, Holder};
 use super::target::Destination;
-use super::{ClaimName, PATIENCE, POLL};
+use super::{Args, ClaimName, PATIENCE, POLL};
 use crate::api::{Cluster, Kind, Object, Write};
 use crate::command::connect::Clusters;
-use crate::command::lifecycle::common::{Common, edit};
+use crate::command::lifecycle::common::edit;
 use crate::terminal::Error;
 use crate::terminal::output::say;
 use crate::translate::json::text;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-pub async fn run(common: &Common, clusters: &Clusters, to: &ClaimName, from: &ClaimName) -> Result<(), Error> {
+pub async fn run(args: &Args, clusters: &Clusters, to: &ClaimName, from: &ClaimName) -> Result<(), Error> {
     let (super_, destination) = (&clusters.super_, Destination::new(clusters, to).await?);
     let copy = destination.copy().await?;
     let volume = source::find_volume(super_, from, copy.as_ref()).await?;
@@ -43,7 +43,7 @@ pub async fn run(common: &Common, clusters: &Clusters, to: &ClaimName, from: &Cl
     let target = destination.examine(&value).await?;
     match &target {
         Target::Missing => {
-            destination.admit(&new_claim, &value).await?;
+            destination.admit(&new_claim, &value, &args.budget.limits()).await?;
             let spec = &new_claim["spec"];
             let (size, class) = (text(&spec["resources"]["requests"]["storage"]), text(&spec["storageClassName"]));
             say(format_args!("create the claim {to}, for {size} of the class {class}"));
@@ -59,7 +59,7 @@ pub async fn run(common: &Common, clusters: &Clusters, to: &ClaimName, from: &Cl
     }
     let size = text(&value["spec"]["capacity"]["storage"]);
     say(format_args!("hand the volume {} ({size}) to the claim {to}", volume.name));
-    if !common.is_confirmed() {
+    if !args.common.is_confirmed() {
         return Ok(());
     }
 
