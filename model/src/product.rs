@@ -5,7 +5,7 @@
 
 #[path = "../../src/kinds/content/decide.rs"]
 pub mod content;
-#[path = "../../src/kinds/pod/gate/decide.rs"]
+#[path = "../../src/kinds/content/ruling.rs"]
 pub mod gate;
 #[path = "../../src/sync/flow/occupant.rs"]
 pub mod occupant;

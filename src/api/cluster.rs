@@ -2,23 +2,20 @@
 
 use super::kubeconfig::Side;
 use super::transport::{self, Lane, Transport};
-use super::{Error, Kind, Landmarks, Object, WriteSwitch};
+use super::{Epoch, Epochs, Error, Kind, Object, WriteSwitch};
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::sync::Arc;
-use tokio::time::Instant;
 
 /// One API server.
 #[derive(Clone)]
 pub struct Cluster {
     pub side: Side,
     pub transport: Transport,
-    pub landmarks: Arc<Landmarks>,
+    pub epochs: Epochs,
     switch: Arc<WriteSwitch>,
-    away_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// A change to one object.
@@ -47,7 +44,7 @@ fn lane(kind: Kind) -> Lane {
     if kind == Kind::LEASE { Lane::Lease } else { Lane::Request }
 }
 
-fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request<Bytes>, Error> {
+pub(super) fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request<Bytes>, Error> {
     let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
     Request::builder()
         .method(method)
@@ -58,19 +55,9 @@ fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request<B
         .map_err(|_| Error::InvalidName)
 }
 
-pub(super) fn read_collection(kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Result<Request<Bytes>, Error> {
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-    request(Method::GET, &format!("{}?{query}", kind.collection(namespace)), None)
-}
-
 impl Cluster {
     pub fn new(side: Side, transport: Transport, switch: Arc<WriteSwitch>) -> Self {
-        Self { side, transport, landmarks: Arc::default(), switch, away_at: Arc::default() }
-    }
-
-    /// Whether a request has found no server after `then`, as happens during a restore.
-    pub fn was_away_since(&self, then: Instant) -> bool {
-        self.away_at.lock().is_some_and(|at| at > then)
+        Self { side, transport, epochs: Epochs::default(), switch }
     }
 
     /// The same server, with writes that nothing stops.
@@ -186,19 +173,30 @@ impl Cluster {
         if let Some(why) = body.and_then(|_| self.switch.closed()) {
             return Err(Error::WritesStopped(why));
         }
-        self.body_of(self.transport.send(lane, request(method, path, body)?).await)
+        self.body_of(self.transport.send(lane, request(method, path, body)?)).await
     }
 
-    pub(super) fn body_of(&self, answer: Result<Response<Bytes>, transport::Error>) -> Result<Bytes, Error> {
-        if matches!(answer.as_ref().map(|response| response.status().as_u16()), Err(_) | Ok(502..=504)) {
-            *self.away_at.lock() = Some(Instant::now());
-        }
-        let response = answer.map_err(|cause| Error::Unreachable(self.side, cause))?;
+    pub(super) async fn body_of(
+        &self,
+        answer: impl Future<Output = Result<Response<Bytes>, transport::Error>>,
+    ) -> Result<Bytes, Error> {
+        let epoch = self.epochs.current();
+        let response = answer.await.map_err(|cause| self.unreachable(&epoch, cause))?;
         if response.status().is_success() {
             Ok(response.into_body())
         } else {
             Err(Error::from_response(self.side, &response))
         }
+    }
+
+    /// For a request that was made in `epoch`, and got no answer.
+    pub(super) fn unreachable(&self, epoch: &Epoch, cause: transport::Error) -> Error {
+        match cause {
+            transport::Error::EpochOver => return Error::WritesStopped(cause.to_string()),
+            transport::Error::Connection(_) => epoch.end(),
+            _ => {}
+        }
+        Error::Unreachable(self.side, cause)
     }
 
     pub(super) fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {

@@ -16,6 +16,8 @@ pub enum Error {
     Answer(Box<Answer>),
     #[error("the {0} API server sent something that is not a Kubernetes object")]
     Undecodable(Side),
+    #[error("the {0} API server ended a watch before its time")]
+    WatchEnded(Side),
     #[error("no object can have this name")]
     InvalidName,
     #[error("not writing: {0}")]
@@ -51,12 +53,6 @@ impl Error {
         }))
     }
 
-    /// The last event of a watch.
-    pub(super) fn from_status(side: Side, status: &Value) -> Self {
-        let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
-        Self::on_behalf_of(side, code, status["message"].as_str().unwrap_or_default().to_owned())
-    }
-
     /// An answer that the syncer gives in the server's stead, and that is then treated as the server's own.
     pub fn on_behalf_of(side: Side, code: u16, message: String) -> Self {
         let (reason, subject) = Default::default();
@@ -78,7 +74,7 @@ impl Error {
     /// The cluster that the request went to, if it got that far.
     pub fn side(&self) -> Option<Side> {
         match self {
-            Self::Unreachable(side, _) | Self::Undecodable(side) => Some(*side),
+            Self::Unreachable(side, _) | Self::Undecodable(side) | Self::WatchEnded(side) => Some(*side),
             other => other.answer().map(|answer| answer.side),
         }
     }

@@ -1,20 +1,29 @@
 //! A consistent list, read in pages of bounded size.
 
+use super::cluster::request;
 use super::transport::{self, Lane, MAX_OBJECT_BYTES};
 use super::{Cluster, Error, Kind, Object};
+use bytes::Bytes;
+use http::{HeaderValue, Method, header};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A page is in memory whole. One that is larger is dropped, and asked for again with fewer objects.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 /// What a page should come to, going by the one before.
 const PAGE_BYTES: usize = 2 << 20;
 const PAGE_OBJECTS: usize = 250;
+const SUMMARY_PAGE_OBJECTS: usize = 2000;
+
+pub(super) const FULL: &str = "application/json";
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// One page of a list.
 #[derive(Deserialize)]
-pub struct Page {
-    #[serde(default)]
-    pub items: Vec<Object>,
+pub struct Page<T = Object> {
+    #[serde(default = "Vec::new")]
+    pub items: Vec<T>,
     pub metadata: PageMetadata,
 }
 
@@ -27,76 +36,84 @@ pub struct PageMetadata {
     r#continue: String,
 }
 
+/// How many objects to ask for in a list's next page.
+pub(super) struct PageSize(AtomicUsize);
+
+impl PageSize {
+    pub fn starting_with(objects: usize) -> Self {
+        Self(objects.into())
+    }
+
+    /// Takes in that the last page had this many bytes.
+    fn adapt(&self, bytes: usize) {
+        let last = self.0.load(Relaxed);
+        self.0.store((last * PAGE_BYTES / bytes.max(1)).clamp(1, last.max(PAGE_OBJECTS)), Relaxed);
+    }
+}
+
 /// A list that is being read.
 pub struct Pages<'a> {
     cluster: &'a Cluster,
-    kind: Kind,
-    namespace: &'a str,
-    query: &'a [(&'a str, &'a str)],
-    limit: usize,
+    path: String,
+    size: PageSize,
     /// `None` after the last page.
     next: Option<String>,
 }
 
 impl Pages<'_> {
-    /// Starts with a smaller page, for a kind whose objects are often large.
+    /// Starts with another size, as for a kind whose objects are often large.
     pub fn starting_with(self, objects: usize) -> Self {
-        Self { limit: objects, ..self }
+        Self { size: PageSize::starting_with(objects), ..self }
     }
 
     pub async fn next(&mut self) -> Result<Option<Page>, Error> {
+        self.next_as(FULL).await
+    }
+
+    async fn next_as<T: DeserializeOwned>(&mut self, media: &'static str) -> Result<Option<Page<T>>, Error> {
         let Some(token) = self.next.take() else { return Ok(None) };
-        loop {
-            let limit = self.limit.to_string();
-            let query = [self.query, &[("limit", &limit), ("continue", &token)]].concat();
-            let max_bytes = if self.limit == 1 { MAX_OBJECT_BYTES } else { MAX_PAGE_BYTES };
-            match self.cluster.page_of_at_most(max_bytes, self.kind, self.namespace, &query).await {
-                Err(Error::Unreachable(_, transport::Error::TooLarge(_))) if self.limit > 1 => {
-                    self.limit = (self.limit / 8).max(1);
-                }
-                Err(error) => return Err(error),
-                Ok(page) => {
-                    self.limit = limit_after(&page.items).unwrap_or(self.limit);
-                    self.next = Some(page.metadata.r#continue.clone()).filter(|token| !token.is_empty());
-                    return Ok(Some(page));
-                }
-            }
-        }
+        let path = format!("{}&{}", self.path, encode(&[("continue", &token)]));
+        let page: Page<T> = self.cluster.decode(&self.cluster.sized_page(&path, media, &self.size).await?)?;
+        self.next = Some(page.metadata.r#continue.clone()).filter(|token| !token.is_empty());
+        Ok(Some(page))
     }
 }
 
-fn limit_after(page: &[Object]) -> Option<usize> {
-    let bytes: usize = page.iter().map(|object| object.size).sum();
-    Some((PAGE_BYTES * page.len()).checked_div(bytes)?.clamp(1, PAGE_OBJECTS))
+/// As much of a consistent list as it takes to tell whether a watch has caught up with it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    /// Of the list.
+    pub version: u64,
+    /// The version of the object that was written last.
+    pub newest: u64,
+    pub count: usize,
+}
+
+fn encode(query: &[(&str, &str)]) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish()
+}
+
+fn path(kind: Kind, namespace: &str, query: &[(&str, &str)]) -> String {
+    format!("{}?{}", kind.collection(namespace), encode(query))
 }
 
 impl Cluster {
     /// The first page of a list, with query parameters such as `limit` and `labelSelector`.
     pub async fn page(&self, kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Result<Page, Error> {
-        self.page_of_at_most(MAX_OBJECT_BYTES, kind, namespace, query).await
+        let request = request(Method::GET, &path(kind, namespace, query), None)?;
+        self.decode(&self.body_of(self.transport.page(request, MAX_OBJECT_BYTES)).await?)
     }
 
-    /// The Lease of this one's name, as the cluster had it at this one's version.
-    pub async fn lease_as_of(&self, lease: &Object) -> Result<Option<Object>, Error> {
-        let version = [("resourceVersion", &*lease.version.to_string()), ("resourceVersionMatch", "Exact")];
-        Ok(self.leases(&lease.namespace, &lease.name, &version).await?.pop())
-    }
-
-    /// A consistent list of the Leases of this name, in all namespaces.
+    /// A consistent list of the Leases of this name, in all namespaces. It does not wait for the rate limit.
     pub async fn leases_named(&self, name: &str) -> Result<Vec<Object>, Error> {
-        self.leases("", name, &[]).await
+        let path = path(Kind::LEASE, "", &[("fieldSelector", &format!("metadata.name={name}"))]);
+        let body = self.body_of(self.transport.send(Lane::Lease, request(Method::GET, &path, None)?)).await?;
+        Ok(self.decode::<Page>(&body)?.items)
     }
 
-    /// It does not wait for the rate limit.
-    async fn leases(&self, namespace: &str, name: &str, query: &[(&str, &str)]) -> Result<Vec<Object>, Error> {
-        let name = format!("metadata.name={name}");
-        let query = [&[("fieldSelector", &*name)], query].concat();
-        let request = super::cluster::read_collection(Kind::LEASE, namespace, &query)?;
-        Ok(self.decode::<Page>(&self.body_of(self.transport.send(Lane::Lease, request).await)?)?.items)
-    }
-
-    pub fn pages<'a>(&'a self, kind: Kind, namespace: &'a str, query: &'a [(&'a str, &'a str)]) -> Pages<'a> {
-        Pages { cluster: self, kind, namespace, query, limit: PAGE_OBJECTS, next: Some(String::new()) }
+    pub fn pages(&self, kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Pages<'_> {
+        let size = PageSize::starting_with(PAGE_OBJECTS);
+        Pages { cluster: self, path: path(kind, namespace, query), size, next: Some(String::new()) }
     }
 
     /// A whole consistent list.
@@ -108,15 +125,37 @@ impl Cluster {
         Ok(objects)
     }
 
-    async fn page_of_at_most(
-        &self,
-        max_bytes: usize,
-        kind: Kind,
-        namespace: &str,
-        query: &[(&str, &str)],
-    ) -> Result<Page, Error> {
-        let request = super::cluster::read_collection(kind, namespace, query)?;
-        self.decode(&self.body_of(self.transport.page(request, max_bytes).await)?)
+    /// Of all objects of a kind.
+    pub async fn summary(&self, kind: Kind) -> Result<Summary, Error> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: PageMetadata,
+        }
+        let version = |metadata: &PageMetadata| metadata.resource_version.parse().unwrap_or(0);
+        let (mut summary, mut pages) =
+            (Summary::default(), self.pages(kind, "", &[]).starting_with(SUMMARY_PAGE_OBJECTS));
+        while let Some(page) = pages.next_as::<Item>(METADATA_ONLY).await? {
+            summary.version = version(&page.metadata);
+            summary.newest = page.items.iter().map(|item| version(&item.metadata)).fold(summary.newest, u64::max);
+            summary.count += page.items.len();
+        }
+        Ok(summary)
+    }
+
+    /// The text of a page. `path` has a query, which lacks the limit.
+    pub(super) async fn sized_page(&self, path: &str, media: &'static str, size: &PageSize) -> Result<Bytes, Error> {
+        loop {
+            let limit = size.0.load(Relaxed);
+            let mut request = request(Method::GET, &format!("{path}&limit={limit}"), None)?;
+            request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(media));
+            let max_bytes = if limit == 1 { MAX_OBJECT_BYTES } else { MAX_PAGE_BYTES };
+            match self.body_of(self.transport.page(request, max_bytes)).await {
+                Err(Error::Unreachable(_, transport::Error::TooLarge(_))) if limit > 1 => {
+                    size.0.store((limit / 8).max(1), Relaxed);
+                }
+                page => return page.inspect(|page| size.adapt(page.len())),
+            }
+        }
     }
 }
 
@@ -126,9 +165,11 @@ mod tests {
 
     #[test]
     fn the_next_page_has_as_many_objects_as_fit() {
-        let page = |bytes: usize| vec![Object::parse(&format!(r#"{{"a":"{}"}}"#, "x".repeat(bytes))).unwrap(); 2];
-        let limits = [10, 500_000, 3_000_000].map(|bytes| limit_after(&page(bytes)));
-        assert_eq!(limits, [Some(PAGE_OBJECTS), Some(4), Some(1)]);
-        assert_eq!(limit_after(&[]), None);
+        let limits = [10, 500_000, 3_000_000].map(|bytes_each| {
+            let size = PageSize::starting_with(2);
+            size.adapt(2 * bytes_each);
+            size.0.into_inner()
+        });
+        assert_eq!(limits, [PAGE_OBJECTS, 4, 1]);
     }
 }

@@ -2,11 +2,11 @@
 
 mod cluster;
 mod discovery;
+mod epoch;
 mod error;
 pub(crate) mod key_pair;
 mod kind;
 pub mod kubeconfig;
-mod landmarks;
 mod list;
 mod object;
 mod text;
@@ -16,9 +16,10 @@ mod write_switch;
 
 pub use cluster::{Cluster, Write};
 pub use discovery::Offered;
+pub use epoch::{Basis, Epoch, Epochs};
 pub use error::Error;
 pub use kind::{Kind, Resource, is_object_name};
-pub use landmarks::{Landmarks, Line};
+pub use list::Summary;
 pub use object::{MOST_LEVELS, Object};
-pub use watch::{Event, EventType, Events};
+pub use watch::Collection;
 pub use write_switch::WriteSwitch;

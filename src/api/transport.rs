@@ -33,6 +33,7 @@ use tower::BoxError;
 
 pub use self::error::Error;
 pub(super) use self::repeat::retry_after;
+pub(super) use self::verb::is_watch;
 pub use self::watch_body::WatchBody;
 use self::{limiter::Limiter, session::Session};
 use super::kubeconfig::{self, Source};
@@ -142,7 +143,8 @@ impl Transport {
             self.shared.admit_read(&request).await;
             self.shared.count("watch", within(DEADLINE, self.shared.send(Lane::Watch, request)).await)
         };
-        Ok(repeat::persist(request, attempt).await?.map(|events| WatchBody { events, moved }))
+        let body = |events| WatchBody { events, moved, unfinished: 0, max_event_bytes: MAX_OBJECT_BYTES };
+        Ok(repeat::persist(request, attempt).await?.map(body))
     }
 
     /// Sends a request on an HTTP/1.1 connection of its own, which may be upgraded. There is no deadline.

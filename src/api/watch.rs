@@ -1,124 +1,204 @@
-//! One request for the changes to a collection, read event by event.
+//! kube-runtime's `watcher`, over this crate's connections and its raw objects.
 
-use super::transport::{self, MAX_OBJECT_BYTES, WatchBody};
-use super::{Cluster, Error, Kind, Object};
-use bytes::{Buf, Bytes};
-use http::Response;
-use http_body_util::{BodyExt, Limited};
+use super::list::{FULL, PageSize};
+use super::transport::{self, MAX_OBJECT_BYTES};
+use super::{Cluster, Epoch, Error, Kind, Object};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use http::{Method, Request, Response, Uri};
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::Frame;
+use kube::api::{Api, ObjectMeta, Resource};
+use kube::runtime::watcher::{self, Event};
+use parking_lot::Mutex;
 use serde::Deserialize;
-use std::hash::{DefaultHasher, Hasher};
+use serde_json::Value;
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until};
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum EventType {
-    Added,
-    Modified,
-    Deleted,
-    /// Nothing has changed up to the object's version.
-    Bookmark,
-    Error,
+/// How long each request for a watch runs. It varies, so that watches that started together do not reconnect together.
+const WATCH_SECONDS: Range<u32> = 200..290;
+/// `watcher` reconnects without a pause, also to a server that ends each watch at once.
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The objects to list and watch.
+#[derive(Clone)]
+pub struct Collection {
+    pub kind: Kind,
+    /// Empty for the whole cluster.
+    pub namespace: Arc<str>,
+    pub label_selector: Option<String>,
+    pub field_selector: Option<String>,
+    /// Of the first page. The others go by the size of its objects.
+    pub page_size: usize,
+    /// Its watch stands for all of the cluster's: if it fails or ends early, so does the epoch.
+    ///
+    /// A server that goes down ends every watch, but a healthy one also ends a watch that is read too slowly in a
+    /// burst. Only a collection without bursts can tell the two apart.
+    pub is_witness: bool,
 }
 
-#[derive(Deserialize)]
-pub struct Event {
-    pub r#type: EventType,
-    pub object: Object,
-    /// Of the event as it was sent.
-    #[serde(skip)]
-    pub digest: u64,
-}
-
-/// A watch that has been accepted.
-pub struct Events<'a> {
-    cluster: &'a Cluster,
-    body: WatchBody,
-    lines: Lines,
+impl Collection {
+    /// One object, for which the right to that one is enough.
+    pub fn of_one(kind: Kind, namespace: &str, name: &str) -> Self {
+        let (namespace, field_selector) = (namespace.into(), Some(format!("metadata.name={name}")));
+        Self { kind, namespace, label_selector: None, field_selector, page_size: 1, is_witness: false }
+    }
 }
 
 impl Cluster {
-    /// `query` has the version to start after, and any selectors.
-    pub async fn watch(&self, kind: Kind, namespace: &str, query: &[(&str, &str)]) -> Result<Events<'_>, Error> {
-        let query = [&[("watch", "true"), ("allowWatchBookmarks", "true")], query].concat();
-        let answer = self.transport.watch(super::cluster::read_collection(kind, namespace, &query)?).await;
-        let (head, body) = answer.map_err(|cause| Error::Unreachable(self.side, cause))?.into_parts();
-        if head.status.is_success() {
-            return Ok(Events { cluster: self, body, lines: Lines::default() });
-        }
-        let body = Limited::new(body, MAX_OBJECT_BYTES).collect().await.unwrap_or_default();
-        Err(Error::from_response(self.side, &Response::from_parts(head, body.to_bytes())))
+    /// A list, and then the changes. Drop the stream at its first error and at the end of `epoch`, or it would go on
+    /// from a version that a restored server no longer has.
+    pub fn watch(
+        &self,
+        collection: &Collection,
+        epoch: Epoch,
+    ) -> impl Stream<Item = Result<Event<Object>, Error>> + use<> {
+        let Collection { kind, namespace, label_selector, field_selector, page_size, is_witness } = collection.clone();
+        let seconds = rand::random_range(WATCH_SECONDS);
+        let requests = Arc::new(Requests {
+            cluster: self.clone(),
+            epoch,
+            page_size: PageSize::starting_with(page_size),
+            shortest_watch: Duration::from_secs(if is_witness { seconds.into() } else { 0 }),
+            next_watch: Mutex::new(Instant::now()),
+            failure: Mutex::default(),
+        });
+        let sender = requests.clone();
+        let service = tower::service_fn(move |request: Request<_>| sender.clone().send(request.uri().clone()));
+        let api = Api::<Raw>::all_with(kube::Client::new(service, ""), &kind.collection(&namespace));
+        let config = watcher::Config {
+            label_selector,
+            field_selector,
+            timeout: Some(seconds),
+            page_size: None,
+            ..Default::default()
+        };
+        watcher::watcher(api, config).map_ok(Raw::unwrap).map_err(move |error| requests.cause_of(&error))
     }
 }
 
-impl Events<'_> {
-    /// `None` once the server has ended the watch. An event of the type `Error` comes as an error.
-    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+/// Carries one watcher's requests. kube's own client has no rate limit, and no bound on a page or an event.
+struct Requests {
+    cluster: Cluster,
+    epoch: Epoch,
+    page_size: PageSize,
+    shortest_watch: Duration,
+    next_watch: Mutex<Instant>,
+    /// Kept here, since kube would pass it on only as text.
+    failure: Mutex<Option<Error>>,
+}
+
+type Chunks = stream::BoxStream<'static, Result<Bytes, Error>>;
+type Body = StreamBody<stream::BoxStream<'static, Result<Frame<Bytes>, &'static str>>>;
+
+impl Requests {
+    async fn send(self: Arc<Self>, uri: Uri) -> Result<Response<Body>, &'static str> {
+        let chunks = match transport::is_watch(&uri) {
+            true => self.clone().changes(&uri).await,
+            false => self.page(&uri).await,
+        };
+        let chunks = chunks.map_err(|error| self.fail(error))?;
+        Ok(Response::new(StreamBody::new(chunks.map_ok(Frame::data).map_err(move |error| self.fail(error)).boxed())))
+    }
+
+    async fn page(&self, uri: &Uri) -> Result<Chunks, Error> {
+        // The default, spelt out so that a log of requests tells a cache's list from any other.
+        let page = self.cluster.sized_page(&format!("{uri}&resourceVersion="), FULL, &self.page_size).await?;
+        Ok(stream::iter([Ok(page)]).boxed())
+    }
+
+    async fn changes(self: Arc<Self>, uri: &Uri) -> Result<Chunks, Error> {
+        let earliest = *self.next_watch.lock();
+        sleep_until(earliest).await;
+        let (began, side) = (Instant::now(), self.cluster.side);
+        *self.next_watch.lock() = began + RECONNECT_INTERVAL;
+        let answer = self.cluster.transport.watch(super::cluster::request(Method::GET, &uri.to_string(), None)?).await;
+        let (head, body) = answer.map_err(|cause| self.cluster.unreachable(&self.epoch, cause))?.into_parts();
+        if !head.status.is_success() {
+            let body = Limited::new(body, MAX_OBJECT_BYTES).collect().await.unwrap_or_default();
+            return Err(Error::from_response(side, &Response::from_parts(head, body.to_bytes())));
+        }
+        let due = began + self.shortest_watch;
+        let early_end = stream::once(async move { (Instant::now() < due).then_some(Err(Error::WatchEnded(side))) });
+        let chunks = body.into_data_stream().map_err(move |cause| self.cluster.unreachable(&self.epoch, cause));
+        Ok(chunks.chain(early_end.filter_map(std::future::ready)).boxed())
+    }
+
+    fn fail(&self, error: Error) -> &'static str {
+        *self.failure.lock() = Some(error);
+        "the request failed"
+    }
+
+    fn cause_of(&self, error: &watcher::Error) -> Error {
         let side = self.cluster.side;
-        loop {
-            if let Some(line) = self.lines.next().map_err(|cause| Error::Unreachable(side, cause))? {
-                return self.parse(&line).map(Some);
-            }
-            let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.lines.unread = frame.map_err(|cause| Error::Unreachable(side, cause))?.into_data().unwrap_or_default();
-        }
-    }
-
-    fn parse(&self, line: &[u8]) -> Result<Event, Error> {
-        let event: Event = self.cluster.decode(line)?;
-        if event.r#type == EventType::Error {
-            return Err(Error::from_status(self.cluster.side, &event.object.view()));
-        }
-        let mut hasher = DefaultHasher::new();
-        hasher.write(line);
-        Ok(Event { digest: hasher.finish(), ..event })
+        self.failure.lock().take().unwrap_or_else(|| match error {
+            watcher::Error::WatchError(status) => Error::on_behalf_of(side, status.code, status.message.clone()),
+            _ => Error::Undecodable(side),
+        })
     }
 }
 
-/// Cuts a stream into lines. An idle one holds no buffer, since there are hundreds.
-#[derive(Default)]
-struct Lines {
-    begun: Vec<u8>,
-    unread: Bytes,
-}
+/// An object as `watcher` needs it. Of the metadata it reads only the version.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Object")]
+struct Raw(Object, Box<ObjectMeta>);
 
-impl Lines {
-    fn next(&mut self) -> Result<Option<Bytes>, transport::Error> {
-        let end = memchr::memchr(b'\n', &self.unread);
-        let piece = self.unread.split_to(end.unwrap_or(self.unread.len()));
-        self.unread.advance(end.map_or(0, |_| 1));
-        if self.unread.is_empty() {
-            self.unread = Bytes::new();
-        }
-        if self.begun.len() + piece.len() > MAX_OBJECT_BYTES {
-            return Err(transport::Error::TooLarge(MAX_OBJECT_BYTES));
-        }
-        if end.is_some() && self.begun.is_empty() {
-            return Ok(Some(piece));
-        }
-        self.begun.extend_from_slice(&piece);
-        Ok(end.map(|_| std::mem::take(&mut self.begun).into()))
+impl From<Object> for Raw {
+    fn from(object: Object) -> Self {
+        let resource_version = match object.version {
+            0 => object.metadata::<Value>()["resourceVersion"].as_str().map(str::to_owned),
+            number => Some(number.to_string()),
+        };
+        Self(object, Box::new(ObjectMeta { resource_version, ..ObjectMeta::default() }))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lines_are_the_same_however_the_stream_is_cut_and_one_that_is_cut_short_is_none() {
-        let stream = b"one\ntwo and more\n3\nunfinished";
-        for size in 1..=stream.len() {
-            let (mut lines, mut read) = (Lines::default(), Vec::new());
-            for chunk in stream.chunks(size) {
-                lines.unread = Bytes::from_static(chunk);
-                read.extend(std::iter::from_fn(|| lines.next().unwrap()));
-            }
-            assert_eq!(read, ["one", "two and more", "3"], "{size}");
+impl Raw {
+    fn unwrap(event: Event<Self>) -> Event<Object> {
+        match event {
+            Event::Init => Event::Init,
+            Event::InitApply(raw) => Event::InitApply(raw.0),
+            Event::InitDone => Event::InitDone,
+            Event::Apply(raw) => Event::Apply(raw.0),
+            Event::Delete(raw) => Event::Delete(raw.0),
         }
     }
+}
 
-    #[test]
-    fn a_line_without_end_is_refused() {
-        let mut lines = Lines { begun: vec![b'x'; MAX_OBJECT_BYTES], unread: Bytes::from_static(b"x") };
-        assert!(matches!(lines.next(), Err(transport::Error::TooLarge(_))));
+impl Resource for Raw {
+    /// The collection's path, which is all that a list and a watch need to know of a kind.
+    type DynamicType = String;
+    type Scope = kube::core::DynamicResourceScope;
+
+    fn url_path(path: &String, _: Option<&str>) -> String {
+        path.clone()
+    }
+
+    fn kind(_: &String) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn group(_: &String) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn version(_: &String) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn plural(_: &String) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.1
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.1
     }
 }

@@ -4,16 +4,14 @@ use super::Error;
 use super::connect::patiently;
 use super::flags::{Flags, Network};
 use super::servers::is_local;
-use crate::api::{Cluster, Kind, Object};
-use crate::engine::{self, Cache, Change, Observer, Scope};
+use crate::api::{Cluster, Kind};
+use crate::engine::{self, Cache, Scope};
 use crate::sync::Context;
 use crate::translate::json::{find, items, text};
 use serde_json::Value;
 use std::future::pending;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, TcpListener, UdpSocket};
-use std::rc::Rc;
-use tokio::sync::Notify;
 
 /// How many of the ports after `--kubelet-port` mirrors may have to themselves, at an address of this machine.
 const OWN_PORTS: u16 = 128;
@@ -70,17 +68,6 @@ async fn service(super_: &Cluster, namespace: &str, name: &str) -> Result<(IpAdd
     ))
 }
 
-struct Moved(IpAddr, Rc<Notify>);
-
-impl Observer for Moved {
-    fn changed(&self, change: &Change<'_>) {
-        let address = |service: &Object| text(&service.value().ok()?["spec"]["clusterIP"]).parse::<IpAddr>().ok();
-        if change.new.and_then(|service| address(service)).is_some_and(|address| address != self.0) {
-            self.1.notify_one();
-        }
-    }
-}
-
 /// Ends when `--advertise-service` has been made again with another address. Mirrors, certificates and new pods all
 /// have the one of the start.
 pub async fn until_moved(cx: &Context) -> Error {
@@ -88,12 +75,11 @@ pub async fn until_moved(cx: &Context) -> Error {
     else {
         return pending().await;
     };
-    let moved = Rc::new(Notify::new());
-    let scope = Scope::of_one(Kind::SERVICE, namespace, name);
-    let cache = Cache::new(cx.super_.clone(), scope, Moved(address, moved.clone()));
+    let cache = Cache::new(cx.super_.clone(), Scope::of_one(Kind::SERVICE, namespace, name), ());
+    let current = || text(&cache.peek(namespace, name)?.value().ok()?["spec"]["clusterIP"]).parse::<IpAddr>().ok();
     tokio::select! {
-        () = engine::inform(&cache, || async {}) => {}
-        () = moved.notified() => {}
+        () = engine::inform(&cache, async || ()) => {}
+        () = cache.until(|| current().is_some_and(|current| current != address)) => {}
     }
     Error::Died(format!("the Service {namespace}/{name} has another address than {address}"))
 }

@@ -64,6 +64,8 @@ pub struct Candidate {
     was_cut_off: bool,
     /// A claim has been sent whose outcome is not known.
     has_open_claim: bool,
+    /// The Lease has been free, or another's, since the last term began.
+    has_changed_hands: bool,
     warned: Option<Instant>,
 }
 
@@ -83,6 +85,7 @@ impl Candidate {
             head_start: None,
             was_cut_off: false,
             has_open_claim: false,
+            has_changed_hands: false,
             warned: None,
         }
     }
@@ -90,6 +93,7 @@ impl Candidate {
     /// Takes the Lease if it is free. Then nobody else has written between now and the first term.
     pub async fn try_at_once(&mut self) {
         self.head_start = self.attempt(Self::take).await;
+        self.has_changed_hands &= self.head_start.is_none();
     }
 
     /// The daemon that seems to hold the Lease, for a message.
@@ -140,16 +144,16 @@ impl Candidate {
         stand_by: impl Fn(),
     ) -> Result<(), Rival> {
         loop {
-            let (deadline, took_over) = match self.head_start.take() {
-                Some(deadline) => (deadline, false),
+            let deadline = match self.head_start.take() {
+                Some(deadline) => deadline,
                 None => match stop.run_until_cancelled(self.campaign(&stand_by)).await {
-                    Some(deadline) => (deadline?, true),
+                    Some(deadline) => deadline?,
                     None => return Ok(()),
                 },
             };
             tracing::info!(lease = %self.place.name, identity = %self.process.identity, "leading");
             let term = stop.child_token();
-            let mut leading = pin!(lead(&term, took_over));
+            let mut leading = pin!(lead(&term, std::mem::take(&mut self.has_changed_hands)));
             let lost = tokio::select! {
                 () = &mut leading => None,
                 why = self.hold(deadline) => Some(why),
@@ -191,7 +195,7 @@ impl Candidate {
             }
             let (cache, mut news) = news::of(&self.super_, &self.namespace, &self.place.name);
             // If it fails, the attempt at the Lease's end finds out the rest.
-            let mut watch = pin!(engine::inform(&cache, || async {}));
+            let mut watch = pin!(engine::inform(&cache, async || ()));
             while let Some(rival) = self.rival() {
                 meet(rival)?;
                 tokio::select! {
@@ -280,6 +284,7 @@ impl Candidate {
             if self.rival().is_some() {
                 break;
             }
+            self.has_changed_hands |= !self.sighting.is_held_by(&self.process.identity);
             let earlier = self.sighting.holder().filter(|it| *it != self.process.identity).map(str::to_owned);
             if self.sighting.lease_of(&self.process.identity).is_none()
                 && let Err(error) = self.process.lock()
@@ -325,17 +330,12 @@ impl Candidate {
     async fn swap(&mut self, body: &serde_json::Value) -> Result<(), api::Error> {
         let write = if self.sighting.lease().is_some() { Write::Replace(body) } else { Write::Create(body) };
         let stored = self.super_.write(Kind::LEASE, &self.namespace, &self.place.name, write).await?;
-        match write {
-            Write::Replace(_) => self.super_.landmarks.extend(&stored),
-            _ => self.super_.landmarks.sight(&stored),
-        }
         self.sighting.update(Some(stored.view()));
         Ok(())
     }
 
     async fn look(&mut self) -> Result<(), api::Error> {
         let live = self.super_.get(Kind::LEASE, &self.namespace, &self.place.name).await?;
-        live.iter().for_each(|live| self.super_.landmarks.sight(live));
         self.sighting.update(live.as_ref().map(Object::view));
         Ok(())
     }

@@ -61,7 +61,7 @@ impl fmt::Display for Key {
 pub enum Topic {
     /// There is news of this key's object.
     Key(Key),
-    /// A cache of this kind has been listed: that of the copies of this namespace, or with an empty one, any.
+    /// A cache of this kind has been listed: that of this super namespace, or with an empty one, a whole cluster's.
     Listed(Kind, Arc<str>),
     /// Any other news, by what it is and what it is about.
     Named(&'static str, Arc<str>),

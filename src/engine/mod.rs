@@ -10,17 +10,21 @@ mod cache;
 mod counts;
 mod informer;
 mod key;
+mod observer;
 mod pacer;
 mod queue;
 mod retry;
+mod server;
 mod store;
-mod trail;
+#[cfg(test)]
+mod tests;
 mod workers;
 
-pub use cache::{Cache, Change, Intent, Observer, Redact, Scope};
+pub use cache::{Cache, Redact, Scope};
 pub use counts::Counts;
 pub use informer::inform;
 pub use key::{Flow, Key, Topic};
+pub use observer::{Change, Intent, Observer};
 pub use pacer::Pacer;
 pub use queue::{Priority, Queue};
 pub use retry::Backoff;

@@ -45,7 +45,6 @@ struct State {
     timer_of: HashMap<Key, (Instant, u64)>,
     waiters: HashMap<Topic, HashMap<Key, Priority>>,
     topics_of: HashMap<Key, Vec<Topic>>,
-    sole_topic_of: HashMap<Key, Topic>,
     timers_set: u64,
     runs: u64,
 }
@@ -146,7 +145,6 @@ impl State {
     }
 
     fn cancel_waits(&mut self, key: &Key) {
-        self.sole_topic_of.remove(key);
         for topic in self.topics_of.remove(key).unwrap_or_default() {
             if let Some(waiters) = self.waiters.get_mut(&topic) {
                 waiters.remove(key);
@@ -209,19 +207,12 @@ impl Queue {
         }
     }
 
-    /// Until the key next runs, no topic but this one adds it. The others still count as awaited.
-    pub fn add_only_on(&self, key: &Key, topic: impl Into<Topic>) {
-        self.state.borrow_mut().sole_topic_of.insert(key.clone(), topic.into());
-    }
-
     /// Wakes the keys that wait for `topic`.
     pub fn announce(&self, topic: impl Into<Topic>) {
         let (mut state, topic) = (self.state.borrow_mut(), topic.into());
         for (key, priority) in state.waiters.remove(&topic).unwrap_or_default() {
-            if state.sole_topic_of.get(&key).is_none_or(|sole| *sole == topic) {
-                state.add(key, priority);
-                self.changed.notify_one();
-            }
+            state.add(key, priority);
+            self.changed.notify_one();
         }
     }
 
@@ -235,7 +226,7 @@ impl Queue {
     }
 
     /// Waits for the next key, which is then held until [`Self::done`]. For one caller at a time.
-    pub(super) async fn next(&self) -> Run {
+    pub(crate) async fn next(&self) -> Run {
         loop {
             let timer = {
                 let mut state = self.state.borrow_mut();
@@ -251,7 +242,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn done(&self, key: &Key) {
+    pub(crate) fn done(&self, key: &Key) {
         let mut state = self.state.borrow_mut();
         state.running.remove(key);
         match state.running_by_namespace.get_mut(&key.namespace) {

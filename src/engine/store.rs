@@ -3,7 +3,7 @@
 //! An answer to a request can be ahead of the watch, and can arrive behind it. Where the store cannot
 //! tell which, it keeps a *doubt* about that object, and readers ask the server.
 
-use crate::api::Object;
+use crate::api::{Object, Summary};
 use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
@@ -32,15 +32,11 @@ pub struct Store {
     namespaces: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Rc<Object>>>,
     /// The watch has delivered everything up to here.
     version: u64,
-    /// Of the newest answer that was taken in since the last list.
-    answered_version: u64,
     /// The objects that the running list has shown so far.
     listing: Option<HashSet<Name>>,
     doubts: HashSet<Name>,
-    /// Held objects that have been in doubt, or whose answer was not taken in, and that have not changed here since.
-    unchanged: HashSet<Name>,
-    /// Changes when a list starts or ends, or a watch resumes: versions from before may belong to another history.
-    epoch: u64,
+    /// Changes when a list starts or ends: versions from before may belong to another history.
+    generation: u64,
     listed: bool,
     slim: Option<Slim>,
 }
@@ -67,12 +63,23 @@ impl Store {
         self.namespaces.values().flat_map(BTreeMap::values)
     }
 
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.namespaces.keys()
+    }
+
+    /// Whether the watch has shown every write that `list` reflects. Once it has shown the newest object, only
+    /// deletions can be missing, and those show in the count.
+    pub fn has_reached(&self, list: &Summary) -> bool {
+        let count: usize = self.namespaces.values().map(BTreeMap::len).sum();
+        self.version >= list.version || self.version >= list.newest && count == list.count
+    }
+
     pub fn is_listed(&self) -> bool {
         self.listed
     }
 
-    pub fn epoch(&self) -> u64 {
-        self.epoch
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     pub fn is_certain(&self, namespace: &str, name: &str) -> bool {
@@ -85,7 +92,6 @@ impl Store {
 
     /// Returns whether the doubt is new.
     pub fn doubt(&mut self, namespace: &str, name: &str) -> bool {
-        self.await_change(namespace, name);
         self.doubts.insert((namespace.into(), name.into()))
     }
 
@@ -93,28 +99,14 @@ impl Store {
         self.doubts.remove(&(namespace.into(), name.into()));
     }
 
-    /// The objects for which a restore may have undone a write before the watch told of it. They look as they did.
-    pub fn take_unchanged(&mut self) -> Vec<Rc<Object>> {
-        let names = std::mem::take(&mut self.unchanged);
-        names.iter().filter_map(|(namespace, name)| self.get(namespace, name)).collect()
-    }
-
     pub fn start_list(&mut self) {
-        self.epoch += 1;
-        (self.version, self.answered_version) = (0, 0);
+        self.generation += 1;
+        self.version = 0;
         self.listing = Some(HashSet::new());
     }
 
     pub fn unlist(&mut self) {
         self.listed = false;
-    }
-
-    pub fn resume(&mut self) {
-        self.epoch += 1;
-    }
-
-    pub fn holds_answer_after(&self, version: u64) -> bool {
-        self.answered_version > version
     }
 
     /// A list is the truth, even where its versions are lower, as after a restore.
@@ -127,7 +119,7 @@ impl Store {
     }
 
     pub fn finish_list(&mut self) -> Vec<Difference> {
-        self.epoch += 1;
+        self.generation += 1;
         self.listed = true;
         let shown = self.listing.take().unwrap_or_default();
         let gone: Vec<Rc<Object>> = self.all().filter(|object| !shown.contains(&name_of(object))).cloned().collect();
@@ -145,10 +137,10 @@ impl Store {
         (known.uid == object.uid || !self.is_ahead_of(&object)).then(|| self.remove(Rc::new(self.slimmed(object))))
     }
 
-    /// Takes in the answer to a request that was sent in `epoch`.
-    pub fn answered(&mut self, epoch: u64, object: Object) -> Option<Difference> {
-        if epoch != self.epoch || self.listing.is_some() || !self.listed || object.version == 0 {
-            self.await_change(&object.namespace, &object.name);
+    /// Takes in the answer to a request that was sent in `generation`.
+    pub fn answered(&mut self, generation: u64, object: Object) -> Option<Difference> {
+        if self.has_crossed_a_list(generation) || object.version == 0 {
+            self.doubt(&object.namespace, &object.name);
             return None;
         }
         self.trust(&object.namespace, &object.name);
@@ -156,21 +148,20 @@ impl Store {
         if object.version <= self.version || self.is_ahead_of(&object) {
             return None;
         }
-        self.answered_version = self.answered_version.max(object.version);
         Some(self.put(object))
     }
 
     /// Takes in a "not found". Only the watch removes objects, so a doubt stays until it has.
-    pub fn answered_absent(&mut self, epoch: u64, namespace: &str, name: &str) {
-        if self.get(namespace, name).is_some() {
+    pub fn answered_absent(&mut self, generation: u64, namespace: &str, name: &str) {
+        if self.get(namespace, name).is_some() || self.has_crossed_a_list(generation) {
             self.doubt(namespace, name);
-        } else if epoch == self.epoch && self.listing.is_none() {
+        } else {
             self.trust(namespace, name);
         }
     }
 
-    fn await_change(&mut self, namespace: &str, name: &str) {
-        self.unchanged.extend(self.get(namespace, name).as_deref().map(name_of));
+    fn has_crossed_a_list(&self, generation: u64) -> bool {
+        generation != self.generation || self.listing.is_some() || !self.listed
     }
 
     fn is_ahead_of(&self, object: &Object) -> bool {
@@ -179,14 +170,12 @@ impl Store {
     }
 
     fn put(&mut self, object: Object) -> Difference {
-        self.unchanged.remove(&name_of(&object));
         let new = Rc::new(self.slimmed(object).packed());
         let old = self.namespaces.entry(new.namespace.clone()).or_default().insert(new.name.clone(), new.clone());
         Difference { object: new.clone(), old, new: Some(new) }
     }
 
     fn remove(&mut self, last: Rc<Object>) -> Difference {
-        self.unchanged.remove(&name_of(&last));
         let old = self.get(&last.namespace, &last.name);
         if let Some(objects) = self.namespaces.get_mut(&last.namespace) {
             objects.remove(&last.name);
@@ -226,7 +215,7 @@ mod tests {
         store.start_list();
         let listed = store.list_item(object("x", 1));
         store.finish_list();
-        let answered = store.answered(store.epoch(), object("x", 2));
+        let answered = store.answered(store.generation(), object("x", 2));
         for difference in [listed, answered, store.watched(object("x", 3)), store.watched_deletion(object("x", 4))] {
             assert_eq!(difference.unwrap().object.value().unwrap()["cut"], true);
         }
@@ -235,7 +224,7 @@ mod tests {
     #[test]
     fn a_late_watch_does_not_undo_a_write() {
         let mut store = listed([object("old", 1)]);
-        store.answered(store.epoch(), object("new", 9));
+        store.answered(store.generation(), object("new", 9));
         assert!(store.watched(object("old", 2)).is_none());
         assert!(store.watched_deletion(object("old", 3)).is_none());
         assert_eq!(version(&store), Some(9));
@@ -244,62 +233,64 @@ mod tests {
     #[test]
     fn a_late_answer_does_not_undo_a_deletion() {
         let mut store = listed([]);
-        let epoch = store.epoch();
+        let generation = store.generation();
         store.watched(object("x", 5));
         store.watched_deletion(object("x", 6));
-        store.answered(epoch, object("x", 5));
+        store.answered(generation, object("x", 5));
         assert_eq!(version(&store), None);
     }
 
     #[test]
     fn a_write_that_crosses_a_list_stays_in_doubt() {
         let mut store = listed([object("x", 1)]);
-        let epoch = store.epoch();
+        let generation = store.generation();
         store.doubt("ns", "a");
         store.start_list();
         store.list_item(object("x", 1));
         store.finish_list();
-        store.answered(epoch, object("x", 2));
+        store.answered(generation, object("x", 2));
         assert!(!store.is_certain("ns", "a"));
-        store.answered(store.epoch(), object("x", 2));
+        store.answered(store.generation(), object("x", 2));
         assert!(store.is_certain("ns", "a"));
     }
 
     #[test]
     fn an_object_known_to_be_gone_is_in_doubt_until_the_watch_agrees() {
         let mut store = listed([object("x", 1)]);
-        store.answered_absent(store.epoch(), "ns", "a");
+        store.answered_absent(store.generation(), "ns", "a");
         assert!(!store.is_certain("ns", "a"));
         store.watched_deletion(object("x", 2));
-        store.answered_absent(store.epoch(), "ns", "a");
+        store.answered_absent(store.generation(), "ns", "a");
         assert!(store.is_certain("ns", "a"));
     }
 
     #[test]
-    fn a_write_that_the_store_never_saw_is_named_once_even_after_a_read() {
-        let mut store = listed([object("x", 1)]);
-        store.doubt("ns", "a");
-        store.answered(store.epoch(), object("x", 1));
-        assert!(store.is_certain("ns", "a"));
-        assert_eq!([store.take_unchanged().len(), store.take_unchanged().len()], [1, 0]);
-
-        store.doubt("ns", "a");
-        store.watched(object("x", 2));
-        assert!(store.unchanged.is_empty());
-        store.answered_absent(store.epoch(), "ns", "a");
-        assert_eq!(store.unchanged.len(), 1);
-        store.watched_deletion(object("x", 3));
-        assert!(store.unchanged.is_empty());
+    fn an_answer_that_crosses_a_list_is_not_forgotten() {
+        for answer in [Some(object("x", 2)), None] {
+            let mut store = Store::default();
+            store.start_list();
+            let generation = store.generation();
+            match answer {
+                Some(answer) => drop(store.answered(generation, answer)),
+                None => store.answered_absent(generation, "ns", "a"),
+            }
+            store.list_item(object("x", 1));
+            store.finish_list();
+            assert!(!store.is_certain("ns", "a"));
+        }
     }
 
     #[test]
-    fn an_answer_that_was_not_taken_in_is_named_if_the_list_lacks_it() {
-        let mut store = listed([object("x", 1)]);
-        store.start_list();
-        store.answered(store.epoch(), object("x", 2));
-        store.list_item(object("x", 1));
-        store.finish_list();
-        assert_eq!(store.take_unchanged().len(), 1);
+    fn a_watch_has_caught_up_with_a_list_once_it_has_shown_each_write_and_deletion() {
+        let mut store = listed([object("x", 3)]);
+        let reaches = |store: &Store, newest, count| store.has_reached(&Summary { version: 9, newest, count });
+        assert_eq!([reaches(&store, 3, 1), reaches(&store, 5, 1), reaches(&store, 0, 0)], [true, false, false]);
+        store.answered(store.generation(), object("x", 5));
+        assert!(!reaches(&store, 5, 1), "an answer says nothing of the other objects");
+        store.watched_deletion(object("x", 6));
+        assert!(reaches(&store, 0, 0));
+        store.watched(object("y", 10));
+        assert!(reaches(&store, 0, 0), "a later write must not hold anybody");
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::pod;
 use crate::api::Kind;
 use crate::engine::{Flow, Priority};
 use crate::sync::rights::{READ, Right};
-use crate::sync::slot::{self, Slot, Unlisted};
+use crate::sync::slot::{self, Slot};
 use crate::sync::{Declaration, Demand, Job, Place, Result, Watch, report};
 use crate::translate::json::text;
 use crate::translate::{event, names};
@@ -33,7 +33,7 @@ async fn relay(job: &Job) -> Result {
         return Ok(());
     };
     let key = job.key.sibling(kind, names::original_name(text(&subject["name"])));
-    let Slot::Ours(copy) = slot::find(job, &key, false, Unlisted::Wait).await? else { return Ok(()) };
+    let Slot::Ours(copy) = slot::find(job, &key, false).await? else { return Ok(()) };
     let original = job.originals(kind).peek(&key.namespace, &key.name);
     let Some(original) = original.filter(|original| *original.uid == copy.of && subject["uid"] == *copy.object.uid)
     else {

@@ -16,6 +16,7 @@ pub mod name_server;
 pub mod namespace;
 pub mod network_policy;
 pub mod node;
+mod pairing;
 pub mod pod;
 pub mod quota;
 mod registry;

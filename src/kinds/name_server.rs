@@ -128,8 +128,8 @@ fn askers(cx: &Context) -> BTreeMap<IpAddr, Vec<Rc<Object>>> {
 
 fn knows_all_pods(cx: &Context) -> bool {
     let (pods, namespaces) = (cx.caches.originals(Kind::POD), cx.caches.in_super(Kind::NAMESPACE));
-    let is_known = |pod: &Rc<Object>| copies::watch(cx, Kind::POD, &pod.namespace).is_none_or(|it| it.is_listed());
-    pods.is_listed() && namespaces.is_listed() && pods.all().iter().all(is_known)
+    let is_known = |pod: &Rc<Object>| copies::watch(cx, Kind::POD, &pod.namespace).is_none_or(|it| it.is_current());
+    pods.is_current() && namespaces.is_current() && pods.all().iter().all(is_known)
 }
 
 /// Each name, and the Service that has it.

@@ -3,7 +3,7 @@
 use super::service::{endpoints, reservation};
 use super::{
     certificate, claim, class, content, custom, definition, disruption_budget, event, gateway, guard, ingress,
-    mirrored, name_server, namespace, network_policy, node, pod, quota, resource_metrics, service, snapshot,
+    mirrored, name_server, namespace, network_policy, node, pairing, pod, quota, resource_metrics, service, snapshot,
 };
 use crate::api::{Kind, Offered};
 use crate::engine::Flow;
@@ -12,6 +12,7 @@ use crate::sync::{Declaration, Offers, Registry, share};
 /// `syncer status` shows the kinds in this order, and `syncer cleanup` deletes their copies in it.
 fn built_in(offers: &Offers) -> Vec<Declaration> {
     vec![
+        pairing::declare(),
         namespace::declare(),
         pod::declare(),
         pod::declare_tokens(),

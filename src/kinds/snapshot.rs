@@ -52,7 +52,7 @@ async fn create(job: &Job) -> Result {
     let Some(original) = job.live_original().await?.filter(|live| !live.deleting) else { return Ok(()) };
     let mut pair = Pair { value: original.value()?, original: Rc::new(original), copy: None };
     if was_taken(&pair.value) {
-        slot::confirm_no_copy(job, &pair.original.uid).await?;
+        slot::require_no_copy(job, &pair.original.uid).await?;
         let message = "The snapshot is gone from the super cluster, and is not taken again under this name";
         report::event(job, &pair.original, Reason::DataLost, message).await;
         return Ok(());

@@ -1,3 +1,6 @@
 //! Whether the tenant, its name and the super cluster belong together.
 
 pub mod evidence;
+mod guard;
+
+pub use guard::{Error, Guard};

@@ -1,6 +1,7 @@
 //! Finds and renames the fields that name a Secret or ConfigMap. Each kind has the table of its own.
+//! Also finds a pod's claims.
 
-use super::json::{each, each_mut, put, text};
+use super::json::{each, each_mut, items, put, text};
 use super::names::copy_name;
 use crate::api::Kind;
 use serde_json::Value;
@@ -40,4 +41,17 @@ pub fn rename(value: &mut Value, rows: &[Row]) {
             }
         });
     }
+}
+
+/// The claims that a pod mounts, each with whether it is a generic ephemeral volume's.
+pub fn claims_of(pod: &Value) -> Vec<(String, bool)> {
+    let claim = |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
+        Some(name) => Some((name.to_owned(), false)),
+        None => volume.get("ephemeral").map(|_| (ephemeral_claim(text(&pod["metadata"]["name"]), volume), true)),
+    };
+    items(&pod["spec"]["volumes"]).iter().filter_map(claim).collect()
+}
+
+pub fn ephemeral_claim(pod_name: &str, volume: &Value) -> String {
+    format!("{pod_name}-{}", text(&volume["name"]))
 }

@@ -16,6 +16,12 @@ pub enum Error {
     /// The connection could not be made, or broke.
     #[error("{0}")]
     Connection(String),
+    /// The server, or a proxy, broke off this one request.
+    #[error("{0}")]
+    Reset(String),
+    /// The write was not sent.
+    #[error("a cluster has been out of sight since this was decided")]
+    EpochOver,
     /// The answer has more than this many bytes.
     #[error("its answer is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
@@ -43,6 +49,11 @@ impl Error {
         let is_certificate = chain()
             .filter_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
             .any(|error| matches!(error, rustls::Error::InvalidCertificate(_)));
-        if is_certificate { Self::Certificate(message) } else { Self::Connection(message) }
+        let is_reset = chain().filter_map(|error| error.downcast_ref::<h2::Error>()).any(|error| error.is_remote());
+        match (is_certificate, is_reset) {
+            (true, _) => Self::Certificate(message),
+            (_, true) => Self::Reset(message),
+            _ => Self::Connection(message),
+        }
     }
 }

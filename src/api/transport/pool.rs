@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response, header};
+use http::{Method, Request, Response, header};
 use http_body_util::Full;
 use hyper::body::{Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use super::{
     Error,
     dial::{Connection, Http1, Http2, SharedHttp2, for_http1},
 };
+use crate::api::epoch;
 
 const MAX_IDLE_HTTP1: usize = 32;
 
@@ -51,6 +52,10 @@ impl Pool {
                 Some(connection) => (connection, false),
                 None => self.dial(&connect).await?,
             };
+            // Only now, since a write that has waited for a connection gets one to whatever has come back.
+            if request.method() != Method::GET && epoch::forbids_writes() {
+                return Err(Error::EpochOver);
+            }
             let mut failure = match connection {
                 Connection::Http2(mut stream) => match stream.sender.try_send_request(request).await {
                     Ok(response) => return Ok(response.map(|data| Body { data, _stream: Some(stream) })),

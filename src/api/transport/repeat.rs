@@ -34,7 +34,7 @@ fn pause<R, B>(request: &Request<R>, answer: &Result<Response<B>, Error>) -> Opt
         Ok(response) if response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error() => {
             retry_after(response)
         }
-        Err(Error::Connection(_) | Error::Unidentified(_)) => None,
+        Err(Error::Connection(_) | Error::Reset(_) | Error::Unidentified(_)) => None,
         _ => return None,
     };
     let mut query = request.uri().query().unwrap_or_default().split('&');

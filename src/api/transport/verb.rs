@@ -1,18 +1,21 @@
 //! Names a request as Kubernetes' authorization and metrics do.
 
-use http::{Method, Request};
+use http::{Method, Request, Uri};
 
 pub(super) fn of<B>(request: &Request<B>) -> &'static str {
-    let is_watch = |query: &str| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1"));
     match *request.method() {
         Method::POST => "create",
         Method::PUT => "update",
         Method::PATCH => "patch",
         Method::DELETE => "delete",
-        _ if request.uri().query().is_some_and(is_watch) => "watch",
+        _ if is_watch(request.uri()) => "watch",
         _ if is_collection(request.uri().path()) => "list",
         _ => "get",
     }
+}
+
+pub(in crate::api) fn is_watch(uri: &Uri) -> bool {
+    uri.query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")))
 }
 
 fn is_collection(path: &str) -> bool {

@@ -1,9 +1,11 @@
-//! Breaks off watches when the kubeconfig names another server. Otherwise caches would go on
-//! describing the old one while reads and writes go to the new, which may be another cluster.
+//! The events of a watch, each of bounded size.
+//!
+//! It breaks off when the kubeconfig names another server. Otherwise caches would go on describing the old one while
+//! reads and writes go to the new, which may be another cluster.
 
 use std::{
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -15,6 +17,9 @@ use super::{Error, pool};
 pub struct WatchBody {
     pub(super) events: pool::Body,
     pub(super) moved: Pin<Box<OwnedNotified>>,
+    /// Each event is one line. This many bytes have come since the last one ended.
+    pub(super) unfinished: usize,
+    pub(super) max_event_bytes: usize,
 }
 
 impl Body for WatchBody {
@@ -25,6 +30,11 @@ impl Body for WatchBody {
         if self.moved.as_mut().poll(cx).is_ready() {
             return Poll::Ready(Some(Err(Error::Connection("the kubeconfig leads to another server now".to_owned()))));
         }
-        Pin::new(&mut self.events).poll_frame(cx)
+        let frame = ready!(Pin::new(&mut self.events).poll_frame(cx));
+        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+            self.unfinished = memchr::memrchr(b'\n', data).map_or(self.unfinished + data.len(), |end| data.len() - end);
+        }
+        let is_too_large = self.unfinished > self.max_event_bytes;
+        Poll::Ready(if is_too_large { Some(Err(Error::TooLarge(self.max_event_bytes))) } else { frame })
     }
 }

@@ -126,19 +126,3 @@ proptest! {
         prop_assert_eq!(rest.into_iter().collect::<HashSet<_>>(), owed);
     }
 }
-
-#[test]
-fn a_sole_topic_keeps_the_others_from_waking_its_key_until_that_has_run() {
-    let (queue, pod, [token, secret]) = (open(9), key("a", "pod"), ["token", "secret"].map(|name| key("a", name)));
-    [&token, &secret].into_iter().for_each(|topic| queue.add_on(&pod, topic, Priority::Urgent));
-    queue.add_only_on(&pod, &token);
-    assert!(queue.is_awaited(&secret));
-    queue.announce(&secret);
-    assert_eq!(take(&queue), None);
-    queue.announce(&token);
-    assert_eq!(drain(&queue), ["pod"]);
-
-    queue.add_on(&pod, &secret, Priority::Urgent);
-    queue.announce(&secret);
-    assert_eq!(drain(&queue), ["pod"]);
-}

@@ -5,7 +5,7 @@
 use super::record::{Account, Record};
 use super::{ACCOUNTS, MARK, accounts, bindings, name_of, remove};
 use crate::api::transport::Lane;
-use crate::api::{Cluster, Kind, Object, Write};
+use crate::api::{Cluster, Collection, Kind, Object, Write};
 use crate::engine::Backoff;
 use crate::hosting::home::{self, Home};
 use crate::hosting::{etcd, forward, vitals};
@@ -14,6 +14,7 @@ use crate::terminal::Error;
 use crate::terminal::output::escaped;
 use crate::translate::json::{at, put};
 use crate::translate::marks::IDENTITY;
+use futures::{FutureExt, TryStreamExt};
 use jiff::fmt::rfc2822::DateTimeParser;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -198,13 +199,20 @@ pub async fn uphold(home: &Home) {
 
 async fn enforce_and_watch(home: &Home) -> Result<(), Error> {
     let (tenant, _file) = forward::as_administrator_within(home).await?;
-    // First, so that no restart can fall between the two.
-    let mut events = tenant.watch(Kind::SERVICE_ACCOUNT, ACCOUNTS, &[]).await?;
-    for user in enforce(home, &tenant).await? {
-        tracing::info!("removed the revoked user {user:?}, whom a restore has brought back");
-    }
-    // Only this part of the keeper learns of each new store.
-    vitals::note_store(home, &tenant.identity().await?.unwrap_or_default()).await?;
-    let _ = timeout(LONGEST_WATCH, async { while let Ok(Some(_)) = events.next().await {} }).await;
-    Ok(())
+    let accounts = Collection {
+        field_selector: None,
+        is_witness: true,
+        ..Collection::of_one(Kind::SERVICE_ACCOUNT, ACCOUNTS, "")
+    };
+    let events = tenant.watch(&accounts, tenant.epochs.current());
+    // Side by side, so that no restart can fall between the two.
+    let until_restart = timeout(LONGEST_WATCH, events.try_for_each(async |_| Ok(()))).map(Ok);
+    let enforced = async {
+        for user in enforce(home, &tenant).await? {
+            tracing::info!("removed the revoked user {user:?}, whom a restore has brought back");
+        }
+        // Only this part of the keeper learns of each new store.
+        vitals::note_store(home, &tenant.identity().await?.unwrap_or_default()).await
+    };
+    tokio::try_join!(until_restart, enforced).map(drop)
 }

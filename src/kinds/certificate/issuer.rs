@@ -37,7 +37,7 @@ pub fn allowed(rules: &Rules, offers: &Offers, caches: &Caches) -> Vec<String> {
     for kind in mirrored_kinds(offers) {
         let issuers = caches.in_super(kind);
         let shown = issuers.all().into_iter().filter(|issuer| is_shown(rules, kind, issuer));
-        let names = shown.map(|issuer| issuer.name.to_string()).chain((!issuers.is_listed()).then(|| "*".into()));
+        let names = shown.map(|issuer| issuer.name.to_string()).chain((!issuers.is_current()).then(|| "*".into()));
         allowed.extend(names.map(|name| format!("{}/{name}", qualified(kind))));
     }
     allowed.sort();

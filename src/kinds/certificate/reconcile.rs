@@ -6,7 +6,7 @@ use crate::api::Kind;
 use crate::engine::Priority;
 use crate::kinds::custom::{self, finalizer};
 use crate::sync::down::{self, Pair};
-use crate::sync::{Job, Result, both, pairing, report};
+use crate::sync::{Job, Result, both, report};
 use crate::translate::Refusal;
 use crate::translate::event::Reason;
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ async fn admit(job: &Job, spec: &Value) -> Result<Option<Refusal>> {
 /// Stops the renewals, and leaves the Secret. The operator may only have left a flag out, and pods are serving with it.
 async fn withdraw(job: &Job, pair: &Pair) -> Result {
     let Some(copy) = pair.copy.as_ref().filter(|copy| !copy.object.deleting) else { return Ok(()) };
-    pairing::confirm_both(&job.cx).await?;
+    job.cx.pairing.confirm_both().await?;
     Ok(job.cx.super_.delete_alone(job.key.kind, &copy.object).await?)
 }
 

@@ -2,12 +2,12 @@
 
 use super::decide::{self, DATA};
 use super::reconcile::{copy_changed, reconcile};
-use super::{guard, kept, mounts, translate};
+use super::{dependency, guard, kept, mounts, translate};
 use crate::api::Kind;
 use crate::engine::{Key, Priority};
 use crate::sync::inspect::{Anchor, Fit, Inspect, State};
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Place, Seen};
+use crate::sync::{Context, Declaration, Dependency, Place, Seen};
 use crate::translate::{Rules, sent};
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ pub fn declare() -> Declaration {
     Declaration::down(Kind::CLAIM, reconcile, Claims)
         .holds_data(DATA)
         .guarded_by(guard::rules)
+        .before_pods(Dependency::new(dependency::check))
         .wakes(Place::Tenant, Kind::VOLUME, wake_claim_of_volume)
         .wakes(Place::Copies, Kind::CLAIM, kept::wake_successor)
         .on_change(Place::Copies, Kind::CLAIM, copy_changed)

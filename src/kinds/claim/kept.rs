@@ -10,7 +10,7 @@ use super::translate;
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Key};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, Seen, copies, pairing, report, slot, super_namespace};
+use crate::sync::{Context, Error, Job, Result, Seen, copies, report, slot, super_namespace};
 use crate::translate::json::text;
 use crate::translate::marks::{self, Marks};
 use crate::translate::sent;
@@ -101,7 +101,7 @@ impl Holder {
     /// Whether a consistent read finds no claim whose data this is, or only one that has handed it on.
     pub async fn is_abandoned(&self, cx: &Context) -> Result<bool> {
         let claim = cx.tenant.get(Kind::CLAIM, &self.namespace, &self.object.name).await?;
-        pairing::confirm_tenant(cx).await?;
+        cx.pairing.confirm_tenant().await?;
         let claim = claim.filter(|claim| *claim.uid == Marks::of(&self.object).annotations.uid);
         let claim = claim.filter(|claim| !(claim.deleting && translate::is_retained(&self.value)));
         let claim = claim.map(|claim| claim.value()).transpose()?;

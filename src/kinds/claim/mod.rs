@@ -12,6 +12,7 @@
 mod binding;
 mod decide;
 mod declare;
+mod dependency;
 mod guard;
 mod kept;
 mod mounts;
@@ -19,7 +20,6 @@ mod reconcile;
 mod stand_in;
 mod translate;
 
-pub use binding::{bind_for_pod, mark_used};
 pub use decide::{FINALIZER, fit};
 pub use declare::declare;
 pub use stand_in::declare as declare_stand_ins;

@@ -3,7 +3,7 @@
 
 use crate::api::{Kind, Object};
 use crate::engine::{Change, Counts, Key};
-use crate::sync::slot::{self, Unlisted};
+use crate::sync::slot::{self};
 use crate::sync::{Context, Job, Result, Seen};
 use serde::Deserialize;
 use std::rc::Rc;
@@ -51,6 +51,6 @@ pub fn pod_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
 
 /// Whether a pod's copy names this job's claim. The first that does wakes the job.
 pub fn has_pod(job: &Job) -> Result<bool> {
-    slot::cache(job, Kind::POD, false, Unlisted::Wait)?;
+    slot::cache(job, Kind::POD, false)?;
     Ok(job.cx.memory::<Mounts>().0.contains(&job.key))
 }

@@ -11,7 +11,7 @@ use crate::sync::down::{self, Pair};
 use crate::sync::inspect::Fit;
 use crate::sync::slot::{self, OurCopy, Slot};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, Seen, both, pairing, proof, report, super_namespace};
+use crate::sync::{Context, Error, Job, Result, Seen, both, proof, report, super_namespace};
 use crate::translate::Desired;
 use crate::translate::event::Reason;
 use crate::translate::json::{at, put};
@@ -157,7 +157,7 @@ async fn find_data(job: &Job, original: &Object, claim: &Value, stand_in: Option
     let holders = kept::behind(&job.cx, &translate::stand_in_name(claim), None).await?;
     for holder in &holders {
         if !holder.is_abandoned(&job.cx).await? {
-            slot::confirm_no_copy(job, &original.uid).await?;
+            slot::require_no_copy(job, &original.uid).await?;
             let message = "The claim names a volume whose data another claim still has";
             report::event(job, original, Reason::PolicyRefused, message).await;
             return Err(job.wait_for(&holder.key()));
@@ -257,8 +257,8 @@ async fn release(job: &Job, original: &Object, value: &Value) -> Result {
 
 /// Without its volume the tenant's binder marks the claim `Lost`.
 async fn report_lost(job: &Job, original: &Object, value: &Value, stand_in: Option<Object>) -> Result {
-    slot::confirm_no_copy(job, &original.uid).await?;
-    pairing::confirm_both(&job.cx).await?;
+    slot::require_no_copy(job, &original.uid).await?;
+    job.cx.pairing.confirm_both().await?;
     report::event(
         job,
         original,

@@ -24,7 +24,7 @@ pub fn declare() -> Declaration {
 /// Gives the tenant's binder a volume to bind the claim to, and then keeps both as the copy is.
 pub async fn show_bound(job: &Job, claim: &Value, copy: &Value) -> Result {
     let volumes = job.originals(Kind::VOLUME);
-    let Some(volume) = volumes.current("", &translate::stand_in_name(claim)).await? else {
+    let Some(volume) = volumes.get("", &translate::stand_in_name(claim)).await? else {
         let desired = translate::stand_in(&job.cx.rules, claim, copy, &class_of(job, claim).await?);
         return write::create(volumes, &desired).await.map(drop);
     };
@@ -59,9 +59,9 @@ pub async fn show_bound(job: &Job, claim: &Value, copy: &Value) -> Result {
 /// The StorageClass that the tenant sees under the claim's class name, or is about to.
 async fn class_of(job: &Job, claim: &Value) -> Result<Value> {
     let name = text(translate::class(claim));
-    let class = match job.originals(Kind::STORAGE_CLASS).current("", name).await? {
+    let class = match job.originals(Kind::STORAGE_CLASS).get("", name).await? {
         Some(class) => Some(class),
-        None => job.cx.caches.in_super(Kind::STORAGE_CLASS).fetch("", name).await?,
+        None => job.cx.caches.in_super(Kind::STORAGE_CLASS).live("", name).await?.map(Into::into),
     };
     Ok(class.map(|class| class.value()).transpose()?.unwrap_or_default())
 }

@@ -2,11 +2,11 @@
 
 use super::reconcile::reconcile;
 use super::translate::{self, Fix};
-use super::upward;
+use super::{dependency, upward};
 use crate::api::{self, Kind, Object};
 use crate::engine::Redact;
 use crate::sync::inspect::{Inspect, State, Survey};
-use crate::sync::{CopyMode, Declaration, Demand, Offers, Place, Watch};
+use crate::sync::{CopyMode, Declaration, Demand, Dependency, Offers, Place, Watch};
 use crate::translate::Rules;
 use async_trait::async_trait;
 use serde_json::Value;
@@ -21,12 +21,14 @@ pub fn declare(kind: Kind, offers: &Offers) -> Declaration {
     let watch = |place| Watch { page_size: PAGE_SIZE, slim, redact, ..Watch::of(place, kind) };
     // Every super namespace has the ConfigMap of its set-up.
     let demand = if kind == Kind::SECRET { Demand::Originals } else { Demand::All };
-    let declaration = Declaration::down(kind, reconcile, Content)
+    let mut declaration = Declaration::down(kind, reconcile, Content)
         .watches(watch(Place::Tenant))
         .watches(Watch { demand, ..watch(Place::Copies) })
-        .gets_no_events()
-        // A verdict may rest on these caches, and the last leader's final writes may not have reached them.
-        .at_takeover(|cx, kind| cx.caches.all_copies(kind).iter().for_each(|(_, cache)| cache.distrust()));
+        .gets_no_events();
+    if kind == Kind::SECRET {
+        declaration =
+            declaration.before_pods(Dependency { holds_containers: true, ..Dependency::new(dependency::check) });
+    }
     if offers.coming_up.contains(&kind) { upward::declare(declaration) } else { declaration }
 }
 

@@ -2,11 +2,13 @@
 
 mod decide;
 mod declare;
+mod dependency;
 mod reconcile;
+mod ruling;
 mod translate;
 mod upward;
 
 pub use declare::declare;
+pub use translate::digest_of;
 #[cfg(test)]
 pub use translate::slim_secret;
-pub use translate::{digest_of, is_token};

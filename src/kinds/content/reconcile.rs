@@ -5,17 +5,16 @@ use super::decide::{self, Original, Step};
 use super::translate::{self, Fix};
 use super::upward;
 use crate::api::Object;
-use crate::sync::slot::{self, OurCopy, Slot, Unlisted};
+use crate::sync::slot::{self, OurCopy, Slot};
 use crate::sync::write::{self, Part};
 use crate::sync::{
-    Error, Job, Result, Verdict, large, pairing, piecemeal, referenced, report, share, super_namespace, verdicts,
+    Error, Job, Result, Verdict, large, ordering, piecemeal, referenced, report, share, super_namespace,
 };
 use crate::translate::names;
 use serde_json::Value;
-use tokio::time::Instant;
 
 pub async fn reconcile(job: &Job) -> Result {
-    let (started, owed) = (Instant::now(), verdicts::is_owed(job));
+    let owed = ordering::owes_verdict(job);
     let needed = owed || referenced::is_needed(&job.cx, &job.key);
     // A source that cannot be read must not keep what the tenant has from going down.
     let brought = upward::bring(job).await;
@@ -28,14 +27,15 @@ pub async fn reconcile(job: &Job) -> Result {
         (Ok(_) | Err(Error::Behind(_)), Err(error)) => Err(error),
         (result, _) => result,
     };
-    verdicts::give(job, started, &result, is_token);
+    ordering::give_verdict(job, &result, is_token);
     result.map(drop)
 }
 
 /// Does what the caches alone can decide. Returns whether that was all.
 async fn is_settled(job: &Job, needed: bool) -> Result<bool> {
+    job.require_current(job.originals(job.key.kind))?;
     let original = job.originals(job.key.kind).peek(&job.key.namespace, &job.key.name);
-    let slot = slot::find(job, &job.key, needed && original.is_some(), Unlisted::Wait).await?;
+    let slot = slot::find(job, &job.key, needed && original.is_some()).await?;
     Ok(match (original, slot) {
         (None, slot) => !matches!(slot, Slot::Ours(_)),
         (Some(_), Slot::Ours(copy)) if !needed => {
@@ -71,13 +71,13 @@ async fn refresh(job: &Job, is_token: &mut Option<bool>) -> Result<Verdict> {
     let value = original.as_ref().map(Object::value).transpose()?;
     *is_token = value.as_ref().map(translate::is_token);
     // A watch that has not started says nothing about a leftover copy.
-    let slot = slot::find(job, &job.key, true, Unlisted::AskServer).await?;
+    let slot = slot::find_now(job, &job.key, true).await?;
 
     let is_unfilled = value.as_ref().is_some_and(translate::is_unfilled_token);
     let (step, verdict) =
         decide::step(original.as_ref().map(|it| Original { uid: &it.uid, is_unfilled }), slot.occupant());
     if let (Step::Delete, Slot::Ours(copy)) = (step, &slot) {
-        pairing::confirm_tenant(&job.cx).await?;
+        job.cx.pairing.confirm_tenant().await?;
         delete(job, copy).await?;
     }
     if (step, &verdict) == (Step::Nothing, &Verdict::Absent) {
@@ -102,18 +102,18 @@ async fn refresh(job: &Job, is_token: &mut Option<bool>) -> Result<Verdict> {
 
 async fn confirm(job: &Job, shown: Option<&Object>) -> Result {
     let Some(cache) = job.cx.caches.copies(job.key.kind, &job.key.namespace) else { return Ok(()) };
-    verdicts::confirm_copy(job, &cache, &names::copy_name(job.key.kind, &job.key.name), shown).await
+    ordering::confirm_once(job, &cache, &names::copy_name(job.key.kind, &job.key.name), shown).await
 }
 
 /// A copy outlives a change of its original's UID, so a request that arrives late must not find it changed.
 async fn delete(job: &Job, copy: &OurCopy) -> Result {
-    verdicts::withdraw(job);
+    ordering::withdraw_verdict(job);
     Ok(copy.cache.delete_unchanged(&copy.object).await?)
 }
 
 /// The cache has only digests, so this starts from the whole copy.
 async fn send_rest(copy: &OurCopy, desired: &Value) -> Result {
-    let live = copy.confirm_current().await?.value()?;
+    let live = slot::confirm_object(&copy.cache, &copy.object).await?.value()?;
     piecemeal::send(&copy.cache, Part::Body, translate::SPLITTING, &live, &translate::merge(&live, desired), |body| {
         body
     })
@@ -126,7 +126,7 @@ async fn update(job: &Job, original: &Object, copy: &OurCopy, desired: &Value) -
     translate::slimmer(job.key.kind)(&mut slim_desired);
     let fix = fix(job, copy, &live, &slim_desired);
     if fix != Fix::Nothing && *original.uid != copy.of {
-        pairing::confirm_tenant(&job.cx).await?;
+        job.cx.pairing.confirm_tenant().await?;
     }
     let stored = match fix {
         Fix::Nothing => return confirm(job, Some(&copy.object)).await,
@@ -155,7 +155,7 @@ fn fix(job: &Job, copy: &OurCopy, live: &Value, desired: &Value) -> Fix {
 }
 
 async fn delete_unreferenced(job: &Job, copy: &OurCopy) -> Result {
-    referenced::confirm_unneeded(job).await?;
-    pairing::confirm_tenant(&job.cx).await?;
+    referenced::require_unneeded(job).await?;
+    job.cx.pairing.confirm_tenant().await?;
     delete(job, copy).await
 }

@@ -2,11 +2,11 @@
 
 use super::translate::{self, Fix};
 use crate::api::{Kind, Object};
-use crate::engine::{Flow, Key, Priority};
+use crate::engine::{Flow, Key};
 use crate::sync::rights::Right;
-use crate::sync::slot::{self, Slot, Unlisted};
+use crate::sync::slot::{self, Slot};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Declaration, Job, Place, Result, pairing, share, super_namespace, up};
+use crate::sync::{Context, Declaration, Job, Place, Result, share, super_namespace, up};
 use crate::translate::json::{items, put, take, text};
 use crate::translate::marks::{self, Marks, STAMP, TENANT};
 use crate::translate::{Rules, names, sent};
@@ -30,12 +30,6 @@ pub fn declare(declaration: Declaration) -> Declaration {
                 && !is_ours(&cx.rules, seen.kind, &json!({"metadata": seen.object.metadata::<Value>()}))
             {
                 cx.queue.add(seen.key(Flow::Down), seen.priority);
-            }
-        })
-        .after_list(Place::Tenant, kind, |cx, kind, _| {
-            for (namespace, cache) in cx.caches.all_copies(kind) {
-                let keys = cache.all().into_iter().map(|it| Key::down(kind, namespace.clone(), it.name.clone()));
-                keys.for_each(|key| cx.queue.add(key, Priority::Background));
             }
         })
 }
@@ -109,7 +103,7 @@ async fn is_due(job: &Job) -> Result<bool> {
     if known.as_ref().is_some_and(|known| known.deleting || !marks::has_come_up(known)) || !up::has_namespace(job) {
         return Ok(false);
     }
-    let source = match slot::find(job, &job.key, known.is_some(), Unlisted::Wait).await? {
+    let source = match slot::find(job, &job.key, known.is_some()).await? {
         Slot::Ours(_) => return Ok(false),
         Slot::Empty => None,
         Slot::Foreign(_) => job.cx.caches.peek_copy(*kind, namespace, name).map(|it| it.value()).transpose()?,
@@ -128,7 +122,7 @@ async fn bring_up(job: &Job) -> Result {
         (_, Some(own)) if own.deleting || !marks::has_come_up(&own) => Ok(()),
         (Some(desired), live) => overwrite(job, live.as_ref(), &desired).await,
         (None, Some(live)) => {
-            pairing::confirm_both(cx).await?;
+            cx.pairing.confirm_both().await?;
             Ok(job.originals(*kind).delete(&live, None).await?)
         }
         (None, None) => Ok(()),

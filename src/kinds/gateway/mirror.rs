@@ -3,7 +3,7 @@
 use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
 use crate::sync::rights::{READ, Right};
-use crate::sync::{Context, Declaration, Job, Named, Place, Result, Watch, one_object, pairing, up, write};
+use crate::sync::{Context, Declaration, Job, Named, Place, Result, Watch, one_object, up, write};
 use crate::translate::json::{at, items, put, text};
 use crate::translate::policy::is_under;
 use crate::translate::{Rules, marks, sent};
@@ -62,7 +62,7 @@ async fn reconcile(job: &Job) -> Result {
             write::create(job.originals(Kind::NAMESPACE), &json!({"metadata": {"name": **namespace}})).await.map(drop)
         }
         (None, Some(known)) => {
-            pairing::confirm_both(cx).await?;
+            cx.pairing.confirm_both().await?;
             Ok(job.originals(*kind).delete(&known, None).await?)
         }
         _ => Ok(()),

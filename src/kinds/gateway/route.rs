@@ -2,7 +2,6 @@
 
 use super::{status, translate};
 use crate::api::{self, Kind, Object};
-use crate::engine::Topic;
 use crate::kinds::custom::finalizer;
 use crate::sync::down::{self, Pair};
 use crate::sync::inspect::{Inspect, State, Survey};
@@ -21,9 +20,7 @@ const SPLITTING: Splitting =
 pub async fn reconcile(job: &Job) -> Result {
     let (cx, offers) = (&*job.cx, &job.cx.settings.offers);
     let (Some(mut pair), Some(kind)) = (finalizer::pair(job).await?, offers.gateway_kind) else { return Ok(()) };
-    if !job.originals(kind).is_listed() {
-        return Err(job.wait_for(Topic::Listed(kind, "".into())));
-    }
+    job.require_current(job.originals(kind))?;
     let is_own = |gateway: &Named| is_tenants_own(offers, &cx.caches, gateway);
     let (open, live) = (open_gateways(offers, &cx.caches), pair.copy_value()?);
     let refusal = match translate::desired(&cx.rules, job.key.kind, &open, &pair.value, live.as_ref()) {

@@ -21,8 +21,8 @@ pub fn declare() -> Declaration {
     let kind = Kind::NAMESPACE;
     Declaration::new(Flow::Down, kind, reconcile)
         .explained_by(Namespaces)
-        .watches(Watch::of(Place::Tenant, kind))
-        .watches(Watch { selector: Selector::Ours, urgency: Urgency::Probe, ..Watch::of(Place::Super, kind) })
+        .watches(Watch { urgency: Urgency::Witness, ..Watch::of(Place::Tenant, kind) })
+        .watches(Watch { selector: Selector::Ours, urgency: Urgency::Witness, ..Watch::of(Place::Super, kind) })
         // Everything in a namespace waits for it.
         .wakes(Place::Tenant, kind, |cx, seen| cx.queue.add(seen.key(Flow::Down), Priority::Urgent))
         .wakes(Place::Super, kind, |cx, seen| {
@@ -34,11 +34,6 @@ pub fn declare() -> Declaration {
         .on_change(Place::Copies, Kind::CONFIG_MAP, |cx, seen, change| {
             if *seen.object.name == *names::API_VARIABLES && change.old.is_some() {
                 super_namespace::recheck(cx, seen.namespace);
-            }
-        })
-        .after_list(Place::Super, kind, |cx, kind, _| {
-            for original in cx.caches.originals(kind).all() {
-                cx.queue.add(super_namespace::key(&original.name), Priority::Background);
             }
         })
         .puts_in_place(|cx, kind| {

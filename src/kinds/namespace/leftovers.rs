@@ -8,7 +8,7 @@ use crate::api::{self, Kind, Object};
 use crate::engine::{Flow, Key, Priority};
 use crate::kinds::{custom, definition, gateway};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Declaration, Job, Result, both, pairing, report, super_namespace};
+use crate::sync::{Context, Declaration, Job, Result, both, report, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::{is_blank, items, text};
 use crate::translate::marks::{self, EXTRA_KINDS};
@@ -49,7 +49,7 @@ fn is_leftover(cx: &Context, kind: Kind, object: &Object) -> bool {
 async fn reconcile(job: &Job) -> Result {
     let (cx, namespace) = (&*job.cx, &*job.key.name);
     let Some(copy) = super_namespace::peek(cx, namespace).filter(|copy| marks::is_in_use(copy)) else { return Ok(()) };
-    pairing::confirm_both(cx).await?;
+    cx.pairing.confirm_both().await?;
     let (mut result, value, signs) = (Ok(()), copy.value()?, &OnceCell::new());
     for (kind, object) in watched(cx, namespace) {
         result = both(result, remove(job, signs, kind, &object).await.map(drop));
@@ -183,7 +183,7 @@ type Cleared = (&'static str, String, Vec<(&'static str, Kind)>);
 /// Takes the cleared names out of the records, and puts in the kinds of what is kept.
 async fn forget(job: &Job, copy: &Object, cleared: Vec<Cleared>) -> Result {
     let namespaces = job.cx.caches.in_super(Kind::NAMESPACE);
-    let Some(live) = namespaces.current("", &copy.name).await?.filter(|live| live.uid == copy.uid) else {
+    let Some(live) = namespaces.get("", &copy.name).await?.filter(|live| live.uid == copy.uid) else {
         return Ok(());
     };
     let plan = |live: &Value| {

@@ -4,7 +4,7 @@ use super::{leftovers, record, set_up, translate};
 use crate::api::{Kind, Object};
 use crate::engine::{Key, Priority};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, copies, data, pairing, piecemeal, proof, report, super_namespace};
+use crate::sync::{Context, Error, Job, Result, copies, data, piecemeal, proof, report, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, object};
 use crate::translate::marks::{self, READY};
@@ -32,7 +32,7 @@ pub fn wake_kept_out(cx: &Context) {
 pub async fn reconcile(job: &Job) -> Result {
     let (tenant, name) = (&job.cx.rules.tenant, job.cx.rules.tenant.namespace(&job.key.name));
     let original = job.original().await?;
-    let copy = job.cx.caches.in_super(Kind::NAMESPACE).current("", &name).await?;
+    let copy = job.cx.caches.in_super(Kind::NAMESPACE).get("", &name).await?;
     let origin = copy.as_ref().and_then(|copy| marks::origin(tenant, Kind::NAMESPACE, copy));
     let origin = origin.filter(|origin| origin.identity == job.cx.rules.identity);
     match (original, copy, origin) {
@@ -126,7 +126,7 @@ async fn delete(job: &Job, copy: &Object, was_ready: bool) -> Result {
     if job.originals(Kind::NAMESPACE).live("", &job.key.name).await?.is_some() {
         return Err(Error::Behind("the tenant's cache"));
     }
-    pairing::confirm_tenant(&job.cx).await?;
+    job.cx.pairing.confirm_tenant().await?;
     if was_ready {
         set_up::bind(job, &copy.name, false).await?;
         let held = data::held_in(&job.cx.super_, &job.cx.catalog, &copy.name).await;

@@ -68,7 +68,7 @@ async fn objects(job: &Job, name: &str) -> Result<Vec<(Kind, Value)>> {
 pub async fn repair(job: &Job, name: &str) -> Result {
     let mut result = Ok(());
     for (kind, desired) in objects(job, name).await? {
-        let Some(cache) = job.cx.caches.copies(kind, &job.key.name).filter(|it| it.is_listed()) else { continue };
+        let Some(cache) = job.cx.caches.copies(kind, &job.key.name).filter(|it| it.is_current()) else { continue };
         let cached = cache.peek(name, text(&desired["metadata"]["name"])).map(|it| it.value()).transpose()?;
         let mut as_cached = desired.clone();
         cache.scope.slim.iter().for_each(|slim| slim(&mut as_cached));

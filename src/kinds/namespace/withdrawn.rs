@@ -5,7 +5,7 @@ use super::known_kinds;
 use super::record::{self, ANY, MIRRORED_KINDS};
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::Flow;
-use crate::sync::{Context, Declaration, Job, Place, Result, both, pairing, share, up};
+use crate::sync::{Context, Declaration, Job, Place, Result, both, share, up};
 use crate::translate::json::{at, retain, text};
 use crate::translate::marks::{self, PREFIX};
 
@@ -40,7 +40,7 @@ async fn remove_brought(job: &Job) -> Result {
             return Ok(());
         }
     }
-    pairing::confirm_both(cx).await?;
+    cx.pairing.confirm_both().await?;
     Ok(job.originals(kind).delete_unchanged(&object).await?)
 }
 

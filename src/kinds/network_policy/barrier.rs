@@ -1,119 +1,119 @@
-//! Holds new pods until every policy that was written before them is in force.
+//! Holds new pods until every policy that was written before them is in force. A policy in any namespace may concern a
+//! new pod as a peer, so there is one barrier for the tenant. It has two steps:
 //!
-//! A policy in any namespace may concern a new pod as a peer, so there is one barrier for the tenant. Its verdict rests
-//! on a consistent list that starts after the pod was seen, as a Secret's rests on a read.
+//! 1. The cache of policies catches up with a consistent list that starts after the pod was seen. Every earlier write
+//!    has then put its policy into the backlog.
+//! 2. The pod waits for the backlog as it is at that moment. A policy's run passes its place on to the pods that have
+//!    to get another label.
+//!
+//! There is no timeout for the pod's own namespace, since a pod cannot unsend a packet.
 
-use super::{isolation, opening, translate};
-use crate::api::{Kind, Object};
+use super::{isolation, opening};
+use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
-use crate::sync::{Context, Error, Job, Result, Verdict, copies, obstacles, super_namespace, verdicts};
-use crate::translate::status::has_finished;
-use crate::translate::{marks, names};
-use std::cell::RefCell;
-use std::collections::HashSet;
+use crate::sync::{
+    Age, Context, Declaration, Dependency, Error, Gate, Hold, Job, Need, Place, Result, Seen, Verdict, Waiter,
+    ordering, slot, super_namespace,
+};
+use crate::translate::event::Reason;
+use crate::translate::marks;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::time::Instant;
 
-pub const BARRIER: Flow = Flow::Task("NetworkPolicies");
 const KIND: Kind = Kind::NETWORK_POLICY;
-/// A refusal settles a key too, and changes no cache.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const CATCH_UP: Flow = Flow::Task("NetworkPolicies");
+const RELABEL: Flow = Flow::Task("Isolation");
+const WAITS_FOR_ALL: &str = "The pod waits for the NetworkPolicies that were written before it";
 
-/// The namespaces whose policies have changed since they were last seen to be in force.
-#[derive(Default)]
-struct Unsettled(RefCell<HashSet<Arc<str>>>);
-
-/// The key whose verdict a new pod needs, if policies are synced.
-pub fn barrier(cx: &Context) -> Option<Key> {
-    cx.settings.offers.syncs(KIND).then(|| Key::new(BARRIER, KIND, "", ""))
+pub fn declare() -> [Declaration; 2] {
+    let barrier = Declaration::new(CATCH_UP, KIND, catch_up)
+        .before_pods(Dependency::new(check))
+        .wakes(Place::Tenant, KIND, |cx, seen| add(cx, seen, Some(seen.key(Flow::Down))))
+        .wakes(Place::Copies, KIND, |cx, seen| add(cx, seen, seen.original(cx)));
+    [barrier, Declaration::new(RELABEL, KIND, relabel)]
 }
 
-/// A policy of a pod's own namespace that has no current copy. The barrier waits neither for one that is refused, nor
-/// for a namespace that was not set up yet, but the pod does.
-pub fn uncopied_in(cx: &Context, namespace: &Arc<str>) -> Option<Key> {
-    let uncopied = cx.caches.originals(KIND).in_namespace(namespace).into_iter().find(|it| !is_copied(cx, it))?;
-    Some(Key::down(KIND, namespace.clone(), uncopied.name.clone()))
+fn add(cx: &Context, seen: &Seen<'_>, policy: Option<Key>) {
+    let age = if seen.priority == Priority::Background { Age::Unknown } else { Age::Since(Instant::now()) };
+    policy.into_iter().for_each(|policy| ordering::add_to_backlog(cx, policy, age));
 }
 
-fn is_copied(cx: &Context, original: &Object) -> bool {
-    let copy = cx.caches.peek_copy(KIND, &original.namespace, &names::copy_name(KIND, &original.name));
-    let pair = copy.and_then(|copy| copy.value().ok().zip(original.value().ok()));
-    pair.is_some_and(|(copy, original)| translate::is_made_from(&copy, &original))
+/// The task that sees to what follows from the policies of a namespace.
+pub fn relabelling(namespace: &Arc<str>) -> Key {
+    Key::new(RELABEL, KIND, namespace.clone(), "")
 }
 
-pub fn unsettle(cx: &Context, namespace: &Arc<str>) {
-    cx.term_memory::<Unsettled>().0.borrow_mut().insert(namespace.clone());
-    wake(cx, namespace);
+async fn check(job: &Job, _: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
+    let (catch_up, reason) = (Key::new(CATCH_UP, KIND, "", ""), Reason::WaitingForDependency);
+    if gate.passed(&catch_up).is_none() && gate.ask(&catch_up) == Some(Verdict::Copied) {
+        gate.pass(&catch_up);
+    }
+    let hold = match gate.passed(&catch_up) {
+        Some(time) => ordering::backlog_before(job, time, |key| need(&job.cx, &job.key.namespace, key)),
+        None => Some(Hold::Open(catch_up, None)),
+    };
+    let waits_for = |key: &Key| match key.flow == Flow::Down && key.kind == KIND {
+        true if key.namespace == job.key.namespace => format!("The pod waits for NetworkPolicy {}", key.name),
+        _ => WAITS_FOR_ALL.into(),
+    };
+    match hold {
+        Some(Hold::Refused(key, why)) => gate.hold(&key, reason, format!("{}: {why}", waits_for(&key))),
+        Some(Hold::Open(key, end)) => {
+            gate.hold_quietly(&key, reason, waits_for(&key));
+            end.into_iter().for_each(|end| gate.look_again_at(end));
+        }
+        None => {}
+    }
+    Ok(())
 }
 
-/// Something has happened in a namespace that the barrier may be waiting for.
-pub fn wake(cx: &Context, namespace: &Arc<str>) {
-    let is_unsettled = cx.term_memory::<Unsettled>().0.borrow().contains(namespace);
-    if let Some(key) = barrier(cx).filter(|key| is_unsettled && cx.queue.is_awaited(key)) {
-        cx.queue.add(key, Priority::Urgent);
+/// How a new pod in `namespace` depends on a key of the backlog. A fault in another namespace must not hold it.
+fn need(cx: &Context, namespace: &str, key: &Key) -> Need {
+    let is_set_up = super_namespace::peek(cx, &key.namespace).is_some_and(|copy| marks::is_in_use(&copy));
+    if opening::is_key(key) && !opening::outlives_a_policy(cx, &key.namespace) {
+        Need::None
+    } else if *key.namespace == *namespace && key.kind == KIND {
+        Need::Strict
+    } else if is_set_up && cx.obstacle_of(&super_namespace::key(&key.namespace)).is_none() {
+        Need::Lenient
+    } else {
+        Need::None
     }
 }
 
-pub async fn reconcile(job: &Job) -> Result {
-    if !verdicts::is_owed(job) {
+async fn catch_up(job: &Job) -> Result {
+    if !ordering::owes_verdict(job) {
         return Ok(());
     }
-    let started = Instant::now();
-    let result = confirm(job).await.map(|()| Verdict::Copied);
-    verdicts::give(job, started, &result, None);
+    let result = fill_backlog(job).await.map(|()| Verdict::Copied);
+    ordering::give_verdict(job, &result, None);
     result.map(drop)
 }
 
-async fn confirm(job: &Job) -> Result {
-    require_settled(job)?;
-    let (listed, cache) = (job.cx.tenant.list(KIND, "", &[]).await?, job.originals(KIND));
-    let is_cached =
-        |live: &Object| cache.peek(&live.namespace, &live.name).is_some_and(|it| it.version == live.version);
-    if listed.len() != cache.all().len() || !listed.iter().all(is_cached) {
+async fn fill_backlog(job: &Job) -> Result {
+    let (cx, policies) = (&*job.cx, job.originals(KIND));
+    job.require_current(policies)?;
+    let list = cx.tenant.summary(KIND).await?;
+    policies.until(|| !policies.is_current() || policies.has_reached(&list)).await;
+    if !policies.is_current() {
         return Err(Error::Behind("the cache of NetworkPolicies"));
     }
-    require_settled(job)
-}
-
-fn require_settled(job: &Job) -> Result {
-    let unsettled = job.cx.term_memory::<Unsettled>();
-    let (cx, mut namespaces) = (&*job.cx, unsettled.0.borrow_mut());
-    namespaces.retain(|namespace| match is_out_of_use(cx, namespace) {
-        // It is looked at when it has been set up.
-        true => cx.caches.originals(KIND).has_any_in(namespace),
-        false => !is_settled(cx, namespace),
-    });
-    if namespaces.iter().all(|namespace| is_out_of_use(cx, namespace)) {
-        return Ok(());
+    // Only its next list can show what a restore has done to the copies in a namespace.
+    for namespace in policies.namespaces() {
+        if [KIND, Kind::POD].iter().filter_map(|kind| cx.caches.copies(*kind, &namespace)).any(|it| !it.is_current()) {
+            ordering::add_to_backlog(cx, relabelling(&namespace), Age::Unknown);
+        }
     }
-    job.cx.queue.add_at(job.key.clone(), Instant::now() + LOOK_AGAIN, Priority::Urgent);
-    Err(Error::Waiting)
+    Ok(())
 }
 
-/// A namespace that is not set up takes no new pod, and must hold up no other.
-fn is_out_of_use(cx: &Context, namespace: &Arc<str>) -> bool {
-    !super_namespace::peek(cx, namespace).is_some_and(|copy| marks::is_in_use(&copy))
-        || obstacles::of(cx, &super_namespace::key(namespace)).is_some()
-}
-
-fn is_settled(cx: &Context, namespace: &Arc<str>) -> bool {
-    let is_stuck = |key: Key| obstacles::of(cx, &key).is_some();
-    let [Some(copies), Some(pods)] = [KIND, Kind::POD].map(|kind| copies::watch(cx, kind, namespace)) else {
-        return true;
-    };
-    let originals = cx.caches.originals(KIND);
-    let is_done = |it: &Object| is_copied(cx, it) || is_stuck(Key::down(KIND, namespace.clone(), it.name.clone()));
-    let is_orphan = |copy: &Object| {
-        !copy.deleting
-            && marks::origin(&cx.rules.tenant, KIND, copy)
-                .is_some_and(|it| originals.peek(namespace, &it.name).is_none())
-    };
-    let has_ended = |pod: &Object| pod.deleting || has_finished(pod);
-    copies.is_trusted()
-        && pods.is_trusted()
-        && originals.in_namespace(namespace).iter().all(|original| is_done(original))
-        && !copies.all().iter().any(|copy| is_orphan(copy))
-        && !opening::outlives_a_policy(cx, namespace)
-        && isolation::mislabelled(cx, namespace).all(|(key, pod)| has_ended(&pod) || is_stuck(key))
+async fn relabel(job: &Job) -> Result {
+    let (cx, namespace) = (&*job.cx, &job.key.namespace);
+    for kind in [KIND, Kind::POD] {
+        job.require_current(job.originals(kind))?;
+        slot::cache(job, kind, false)?;
+    }
+    let openings = opening::outlives_a_policy(cx, namespace).then(|| opening::key(namespace));
+    isolation::mislabelled(cx, namespace).into_iter().chain(openings).for_each(|key| ordering::pass_on(job, key));
+    Ok(())
 }

@@ -1,8 +1,7 @@
 //! What wakes a policy's key. With `--no-sync networkpolicies`, a policy gets a warning and no copy.
 
-use super::barrier::{self, BARRIER};
 use super::reconcile::reconcile;
-use super::{isolation, opening, set_up, translate};
+use super::{barrier, isolation, opening, set_up, translate};
 use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
 use crate::kinds::service;
@@ -32,15 +31,8 @@ pub fn declare(offers: &Offers) -> Vec<Declaration> {
             if set_up::isolates_on_demand(cx) {
                 cx.queue.add(super_namespace::key(seen.namespace), seen.priority);
             }
-        })
-        .at_takeover(|cx, kind| cx.caches.all_copies(kind).iter().for_each(|(_, cache)| cache.distrust()));
-    let barrier = Declaration::new(BARRIER, KIND, barrier::reconcile)
-        .wakes(Place::Tenant, KIND, |cx, seen| barrier::unsettle(cx, seen.namespace))
-        .wakes(Place::Copies, KIND, |cx, seen| barrier::unsettle(cx, seen.namespace))
-        .wakes(Place::Copies, Kind::POD, |cx, seen| barrier::wake(cx, seen.namespace))
-        .after_list(Place::Copies, KIND, |cx, _, namespace| barrier::wake(cx, namespace))
-        .after_list(Place::Copies, Kind::POD, |cx, _, namespace| barrier::wake(cx, namespace));
-    [follow_services(policies), barrier].into_iter().chain(opening::declare(offers)).collect()
+        });
+    [follow_services(policies)].into_iter().chain(barrier::declare()).chain(opening::declare(offers)).collect()
 }
 
 fn follow_services(declaration: Declaration) -> Declaration {

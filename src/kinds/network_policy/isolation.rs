@@ -66,21 +66,21 @@ pub fn keep_labels(copy: &Value, desired: &mut Value) {
     }
 }
 
-/// Whether the copy of a pod has the labels that the pod is due. A new policy changes neither of them.
-pub fn is_labelled_rightly(cx: &Context, pod: &Object, copy: &Object) -> bool {
-    let is_isolated_rightly = || {
-        let labels = marks::unmarked(&pod.metadata::<Value>()["labels"]).into();
-        copy.metadata::<Value>()["labels"][ISOLATED].as_str() == due(cx, &pod.namespace, &labels)
-    };
-    (!cx.settings.offers.syncs(Kind::NETWORK_POLICY) || is_isolated_rightly()) && !opening::lacks_label(cx, pod, copy)
+fn is_labelled_rightly(cx: &Context, pod: &Object, copy: &Object) -> bool {
+    let labels = marks::unmarked(&pod.metadata::<Value>()["labels"]).into();
+    copy.metadata::<Value>()["labels"][ISOLATED].as_str() == due(cx, &pod.namespace, &labels)
+        && !opening::lacks_label(cx, pod, copy)
 }
 
-/// The pods in a namespace whose copies lack their label, as far as the caches know.
-pub fn mislabelled<'a>(cx: &'a Context, namespace: &'a Arc<str>) -> impl Iterator<Item = (Key, Rc<Object>)> + 'a {
-    cx.caches.originals(Kind::POD).in_namespace(namespace).into_iter().filter_map(move |pod| {
-        let copy = cx.caches.peek_copy(Kind::POD, namespace, &pod.name)?;
-        let is_its_own = marks::origin(&cx.rules.tenant, Kind::POD, &copy)?.uid == *pod.uid;
-        (is_its_own && !is_labelled_rightly(cx, &pod, &copy))
-            .then(|| (Key::down(Kind::POD, namespace.clone(), pod.name.clone()), pod))
-    })
+/// The pods in a namespace whose copies lack their label, or may lose it to a write that is under way.
+pub fn mislabelled(cx: &Context, namespace: &Arc<str>) -> Vec<Key> {
+    let Some(copies) = cx.caches.copies(Kind::POD, namespace) else { return Vec::new() };
+    let is_due = |pod: &Rc<Object>| {
+        copies.peek(&copies.scope.namespace, &pod.name).is_some_and(|copy| {
+            let is_its_own = marks::origin(&cx.rules.tenant, Kind::POD, &copy).is_some_and(|it| it.uid == *pod.uid);
+            is_its_own && !(copies.knows(&copy.namespace, &copy.name) && is_labelled_rightly(cx, pod, &copy))
+        })
+    };
+    let pods = cx.caches.originals(Kind::POD).in_namespace(namespace).into_iter().filter(is_due);
+    pods.map(|pod| Key::down(Kind::POD, namespace.clone(), pod.name.clone())).collect()
 }

@@ -24,9 +24,8 @@ mod set_up;
 mod template;
 mod translate;
 
-pub use barrier::{barrier, uncopied_in};
 pub use declare::{addresses_changed, declare};
-pub use isolation::{is_labelled_rightly, keep_labels, label};
+pub use isolation::{keep_labels, label};
 pub use opening::is_tunnel_address;
 pub use set_up::{is_added_on_demand, objects_for};
 pub use template::make_room;

@@ -1,9 +1,8 @@
 //! A policy's copy, and the labels of the pods that it isolates.
 
-use super::{isolation, set_up, translate};
+use super::{barrier, set_up, translate};
 use crate::api::Kind;
-use crate::engine::Priority;
-use crate::sync::{Context, Job, Result, down, report};
+use crate::sync::{Error, Job, Result, down, ordering, report};
 use crate::translate::event::Reason;
 use crate::translate::marks::Marks;
 
@@ -12,23 +11,20 @@ const KIND: Kind = Kind::NETWORK_POLICY;
 pub async fn reconcile(job: &Job) -> Result {
     let result = send(job).await;
     // After the copy, so that what a new policy allows is not cut off in between.
-    wake_pods(&job.cx, job);
-    job.cx.queue.announce(&job.key);
+    ordering::pass_on(job, barrier::relabelling(&job.key.namespace));
     result
-}
-
-fn wake_pods(cx: &Context, job: &Job) {
-    isolation::mislabelled(cx, &job.key.namespace).for_each(|(pod, _)| cx.queue.add(pod, Priority::Urgent));
 }
 
 /// A refused update is not sent in pieces: a selector must never meet another version's rules.
 async fn send(job: &Job) -> Result {
     let cx = &*job.cx;
-    if job.original().await?.is_none() {
+    let exists = job.original().await?.is_some();
+    if !exists {
         // Before the copy goes, for the same reason.
-        wake_pods(cx, job);
+        ordering::pass_on(job, barrier::relabelling(&job.key.namespace));
     }
-    let Some(pair) = down::pair(job, true).await? else { return Ok(()) };
+    // With something else in its copy's place, a policy is not in force. The end of that wakes this key.
+    let Some(pair) = down::pair(job, true).await? else { return if exists { Err(Error::Waiting) } else { Ok(()) } };
     let services = set_up::services(cx).await?;
     let desired = translate::desired(&cx.rules, &set_up::with_cluster_ips(cx, &services), &services, &pair.value);
     let sent = down::send_quietly(job, &pair, &desired.copy, |body| body).await;

@@ -92,7 +92,7 @@ pub(super) async fn services(cx: &Context) -> Result<Services> {
 async fn api_copy(cx: &Context) -> Result<Value> {
     let api = service::api_key();
     let Some(cache) = copies::watch(cx, api.kind, &api.namespace) else { return Ok(Value::Null) };
-    let copy = match cache.current(&cache.scope.namespace, &api.name).await {
+    let copy = match cache.get(&cache.scope.namespace, &api.name).await {
         // Its namespace is going, or has lost its binding, and must hold up no other.
         Err(error) if error.is_unauthorized() => cache.peek(&cache.scope.namespace, &api.name),
         other => other?,

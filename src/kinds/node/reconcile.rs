@@ -3,7 +3,7 @@
 use super::presence::{IdleSince, Presence, change_topic, presence};
 use super::{access, allocatable, eviction_guard, heartbeat, ports, translate, usage};
 use crate::api::Kind;
-use crate::engine::{Priority, Topic};
+use crate::engine::Priority;
 use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, report, up};
 use crate::translate::event::Reason;
@@ -89,11 +89,7 @@ fn may_see(job: &Job, node: &Value) -> Result<bool> {
     if job.cx.rules.policy.admits_node(&node["metadata"]["labels"]) || usage::has_copies(&job.cx, &job.key.name) {
         return Ok(true);
     }
-    if job.cx.caches.are_copies_listed(Kind::POD) {
-        Ok(false)
-    } else {
-        Err(job.wait_for(Topic::Listed(Kind::POD, "".into())))
-    }
+    job.require_all_current(Kind::POD).map(|()| false)
 }
 
 /// Ends the DaemonSet pods of a mirror that has been idle for long enough, each within its grace period: the tenant

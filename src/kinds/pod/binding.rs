@@ -2,14 +2,12 @@
 
 use super::notes;
 use super::original::Pod;
-use crate::api::{Kind, Object};
-use crate::engine::{Key, Priority};
+use crate::api::{Basis, Kind, Object};
 use crate::kinds::node;
-use crate::sync::{Context, Error, Job, Result, report};
+use crate::sync::{Error, Job, Result, report};
 use crate::translate::event::Reason;
 use crate::translate::json::text;
 use serde_json::json;
-use std::sync::Arc;
 
 /// Binds the pod if its copy has a node. `Ok` means that this version of the pod can take a status.
 pub async fn require(job: &Job, pod: &Pod, node: &str) -> Result {
@@ -29,26 +27,18 @@ pub async fn require(job: &Job, pod: &Pod, node: &str) -> Result {
 }
 
 /// Whether this version of the pod is from before its binding, which the watch is about to bring.
-pub fn is_on_its_way(job: &Job, pod: &Object) -> bool {
-    notes::with(&job.cx, &pod.uid, |notes| notes.bound_at) == Some(pod.version)
-}
-
-/// A restore may have undone a binding that the watch never told of. The list then shows no change.
-pub fn recheck_after_list(cx: &Context, _: Kind, _: &Arc<str>) {
-    for pod in cx.caches.originals(Kind::POD).all() {
-        if notes::with(cx, &pod.uid, |notes| notes.bound_at.take()).is_some() {
-            cx.queue.add(Key::down(Kind::POD, pod.namespace.clone(), pod.name.clone()), Priority::Fresh);
-        }
-    }
+fn is_on_its_way(job: &Job, pod: &Object) -> bool {
+    let is_it = |(version, basis): &(u64, Basis)| *version == pod.version && !basis.is_over();
+    notes::with(&job.cx, &pod.uid, |notes| notes.bound_at.as_ref().is_some_and(is_it))
 }
 
 /// The node must have its mirror.
-pub async fn write(job: &Job, pod: &Object, node: &str) -> Result {
+async fn write(job: &Job, pod: &Object, node: &str) -> Result {
     node::touch(&job.cx, node);
     let (namespace, name) = (&job.key.namespace, &job.key.name);
     let binding = json!({"metadata": {"name": **name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}});
     let bound = job.cx.tenant.post(Kind::POD, namespace, name, "binding", &binding).await;
-    let bound = bound.map_err(Error::from).inspect_err(|_| job.originals(Kind::POD).doubt(namespace, name));
+    let bound = bound.map_err(Error::from).inspect_err(|_| _ = job.originals(Kind::POD).doubt(namespace, name));
     if let Some(error) = bound.as_ref().err().filter(|error| error.is_refusal()) {
         let message = format!(
             "The pod runs, but this cluster refuses to bind it to its node: {}",
@@ -57,6 +47,6 @@ pub async fn write(job: &Job, pod: &Object, node: &str) -> Result {
         report::event(job, pod, Reason::NodeMismatch, &message).await;
     }
     bound?;
-    notes::with(&job.cx, &pod.uid, |notes| notes.bound_at = Some(pod.version));
+    notes::with(&job.cx, &pod.uid, |notes| notes.bound_at = Some((pod.version, job.basis.clone())));
     Ok(())
 }

@@ -1,19 +1,16 @@
 //! Making a pod's copy, after everything that must be there first.
 
 use super::decide::{self, Facts, Step};
-use super::gate::check::Gate;
 use super::notes::Spare;
 use super::original::Pod;
-use super::settled::Settled;
-use super::translate::{self, Surroundings, projections, update, waiting};
-use super::{facts, notes, placement, references, tokens};
-use crate::api::{Kind, Object};
-use crate::engine::{Key, Priority};
-use crate::kinds::{claim, network_policy, node, quota, service};
-use crate::sync::inspect::Fit;
-use crate::sync::slot::{self, OurCopy, Slot};
+use super::translate::{self, Surroundings, update, waiting};
+use super::{facts, gate, notes, placement, tokens};
+use crate::api::Kind;
+use crate::engine::Priority;
+use crate::kinds::{network_policy, node, service};
+use crate::sync::slot::{self, OurCopy};
 use crate::sync::write::{self, Part};
-use crate::sync::{Error, Job, Result, both, data, obstacles, report, super_namespace};
+use crate::sync::{Error, Job, Result, both, report, super_namespace};
 use crate::translate::Desired;
 use crate::translate::event::{self, Reason};
 use crate::translate::json::{items, text};
@@ -86,7 +83,7 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
         placement::require_lasting_mirror(job, pod, node).await?;
     }
     let namespace = super_namespace::ready(job);
-    if let (Err(_), Some(obstacle)) = (&namespace, obstacles::of(&job.cx, &super_namespace::key(&job.key.namespace))) {
+    if let (Err(_), Some(obstacle)) = (&namespace, job.cx.obstacle_of(&super_namespace::key(&job.key.namespace))) {
         let message = format!("The pod waits for its namespace: {}", obstacle.message);
         report::event(job, &pod.object, Reason::WaitingForDependency, &message).await;
     }
@@ -102,19 +99,10 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     if job.cx.rules.nodes.tenant_schedules {
         placement::require_open_node(job, pod, &desired(None).copy).await?;
     }
-    let shown = waiting::shown(&pod.value);
-    if let Some((Reason::CopyRefused, message)) = shown {
-        rehearse(job, pod, &desired(service::api_ip(&job.cx).as_deref()), message).await?;
+    if let Some((Reason::CopyRefused, message)) = waiting::shown(&pod.value) {
+        dry_run(job, pod, &desired(service::api_ip(&job.cx).as_deref()), message).await?;
     }
-    let mut gate = Gate::new(job, pod, "");
-    let checked = check(job, pod, &mut gate, shown.is_some()).await;
-    let is_first_wait = gate.is_first_look() && shown.is_none();
-    if let Err(held) = gate.pass(checked) {
-        if is_first_wait && matches!(held, Error::Waiting) {
-            quota::rehearse_ahead(&job.cx, &job.key, || desired(api_ip(job).ok().flatten().as_deref()).copy).await;
-        }
-        return Err(held);
-    }
+    gate::pass(job, pod).await?;
     let api_ip = api_ip(job)?;
 
     if !notes::with(&job.cx, &pod.object.uid, |notes| std::mem::take(&mut notes.never_copied)) {
@@ -129,11 +117,7 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     let desired = desired(api_ip.as_deref());
     report::removed(job, &pod.object, &desired).await;
     let stored = report::refusal(job, &pod.object, write::create(&copies, &desired.copy).await).await?;
-    let stored = stored.value()?;
-    report::dropped(job, &pod.object, &desired.copy, &stored).await;
-    if let Some(settled) = Settled::on_new(&job.cx.rules.tenant, &pod.value, &desired, &stored) {
-        job.hand_on(settled);
-    }
+    report::dropped(job, &pod.object, &desired.copy, &stored.value()?).await;
     Ok(())
 }
 
@@ -145,77 +129,13 @@ fn api_ip(job: &Job) -> Result<Option<String>> {
 
 /// Fails if a dry run is refused in the same words as the last attempt, which spares its reads and tokens. Any other
 /// refusal may be for the very lack of those.
-async fn rehearse(job: &Job, pod: &Pod, desired: &Desired, last_message: &str) -> Result {
-    let rehearsal = slot::destination(job, Kind::POD)?.dry_run_create(&job.key.name, &desired.copy).await;
-    match rehearsal.map_err(Error::from) {
+async fn dry_run(job: &Job, pod: &Pod, desired: &Desired, last_message: &str) -> Result {
+    let tried = slot::destination(job, Kind::POD)?.dry_run_create(&job.key.name, &desired.copy).await;
+    match tried.map_err(Error::from) {
         Err(error) if event::shortened(&report::refusal_message(job, &error)) == last_message => {
             notes::with(&job.cx, &pod.object.uid, |notes| notes.waits.clear());
             report::refusal(job, &pod.object, Err(error)).await
         }
         _ => Ok(()),
     }
-}
-
-/// The tokens are asked for beside the reads, or last for a pod that `has_waited` and may well go on doing so.
-async fn check(job: &Job, pod: &Pod, gate: &mut Gate<'_>, has_waited: bool) -> Result {
-    let needs_tokens = !projections::requests(&pod.value["spec"]).is_empty();
-    let tokens: Option<Key> = needs_tokens.then(|| tokens::key(&job.key.namespace, &job.key.name, &pod.object.uid));
-    if let Some(tokens) = tokens.as_ref().filter(|_| !has_waited) {
-        gate.require_tokens(tokens).await;
-    }
-    check_others(job, pod, gate).await?;
-    if let Some(tokens) = tokens.as_ref().filter(|_| has_waited && gate.is_open()) {
-        gate.require_tokens(tokens).await;
-    }
-    Ok(())
-}
-
-async fn check_others(job: &Job, pod: &Pod, gate: &mut Gate<'_>) -> Result {
-    gate.require_policies().await;
-    gate.require_all(&references::of(&pod.value)).await?;
-    if api_ip(job).is_err() {
-        let why = || "The pod waits for the copy of Service default/kubernetes".to_owned();
-        gate.hold_quietly(&service::api_key(), Reason::WaitingForDependency, why).await;
-    }
-    if pod.value["spec"]["enableServiceLinks"] != false {
-        service::without_copies(&job.cx, &job.key.namespace).iter().for_each(|key| gate.prefer_service(key));
-    }
-    for (claim, is_ephemeral) in translate::claims(&pod.value) {
-        require_claim(job, pod, gate, &claim, is_ephemeral).await?;
-    }
-    Ok(())
-}
-
-/// A copy of that name may hold other data than the tenant shows for the claim, now or once it is bound.
-async fn require_claim(job: &Job, pod: &Pod, gate: &mut Gate<'_>, name: &str, is_ephemeral: bool) -> Result {
-    let key = job.key.sibling(Kind::CLAIM, name);
-    let (claim, slot) = data::look_up(job, &key).await?;
-    let is_own = |claim: &Object| {
-        claim.value().is_ok_and(|claim| {
-            items(&claim["metadata"]["ownerReferences"]).iter().any(|owner| owner["uid"] == *pod.object.uid)
-        })
-    };
-    let waits = |state: &str| format!("The pod waits for PersistentVolumeClaim {name}, {state}");
-    let reason = Reason::WaitingForDependency;
-    let Some(claim) = claim.filter(|claim| !claim.deleting && (!is_ephemeral || is_own(claim))) else {
-        match is_ephemeral {
-            true => gate.hold_quietly(&key, reason, || waits("which has not been made for it")).await,
-            false => gate.hold(&key, reason, &waits("which does not exist")).await,
-        }
-        return Ok(());
-    };
-    let (value, copy) = match &slot {
-        Slot::Ours(copy) if copy.of == *claim.uid => (claim.value()?, Some(copy.object.value()?)),
-        _ => (claim.value()?, None),
-    };
-    if copy.as_ref().is_none_or(|copy| claim::fit(&value, copy) != Fit::Settled) {
-        claim::bind_for_pod(job, &value, copy.as_ref()).await?;
-        let is_taken = copy.is_none() && matches!(slot, Slot::Ours(_));
-        let state =
-            if is_taken { "whose name holds an earlier claim's data" } else { "which has no volume: see its Events" };
-        gate.hold_quietly(&key, reason, || waits(state)).await;
-    } else if let Slot::Ours(copy) = &slot {
-        claim::mark_used(copy).await?;
-    }
-    Ok(())
 }

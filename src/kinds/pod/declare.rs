@@ -3,10 +3,9 @@
 use super::inspect::Pods;
 use super::reconcile::reconcile;
 use super::translate::projections;
-use super::{binding, guard, notes, references, tokens};
+use super::{facts, guard, notes, references, tokens};
 use crate::api::Kind;
 use crate::engine::{Change, Flow, Key, Priority};
-use crate::kinds::node;
 use crate::sync::rights::Right;
 use crate::sync::{Context, Declaration, Feature, Place, References, Seen, Urgency, Watch};
 use crate::translate::{marks, names};
@@ -20,9 +19,8 @@ pub fn declare() -> Declaration {
         .guarded_by(guard::rules)
         .on_change(Place::Tenant, Kind::POD, original_changed)
         .on_change(Place::Copies, Kind::POD, copy_changed)
-        .wakes(Place::Tenant, Kind::POD, hurry_if_unbound)
+        .wakes(Place::Tenant, Kind::POD, hurry_if_new)
         .after_list(Place::Copies, Kind::SECRET, wake_pods_without_tokens)
-        .after_list(Place::Tenant, Kind::POD, binding::recheck_after_list)
         .before_term(notes::begin_term)
         .needs(Right::to(Place::Tenant, "delete", "pods"))
         .needs(Right::to(Place::Tenant, "create", "pods/binding"))
@@ -35,8 +33,8 @@ pub fn declare() -> Declaration {
 }
 
 /// After a restart, somebody is waiting for these, and nobody for the pods that run.
-fn hurry_if_unbound(cx: &Context, seen: &Seen<'_>) {
-    if seen.priority == Priority::Background && node::node_of(seen.object).is_none() {
+fn hurry_if_new(cx: &Context, seen: &Seen<'_>) {
+    if seen.priority == Priority::Background && facts::is_new(seen.object) {
         cx.queue.add(seen.key(Flow::Down), Priority::Fresh);
     }
 }

@@ -4,12 +4,12 @@ use super::decide::Facts;
 use super::notes;
 use super::original::Pod;
 use super::translate::status;
-use crate::api::{self, Kind};
+use crate::api::{self, Kind, Object};
 use crate::engine::Priority;
 use crate::kinds::node::{self, Presence};
 use crate::sync::slot::{self, OurCopy};
 use crate::sync::write::{self, Part};
-use crate::sync::{Error, Job, Result, pairing, proof, report};
+use crate::sync::{Job, Result, proof, report};
 use crate::translate::event::Reason;
 use crate::translate::json::text;
 use jiff::Timestamp;
@@ -45,8 +45,8 @@ pub async fn finish_deletion(job: &Job, copy: &OurCopy) -> Result {
 /// Ends a copy that must not run. The tenant keeps its pod.
 pub async fn remove_copy(job: &Job, pod: &Pod, copy: &OurCopy, grace: Option<i64>) -> Result {
     // A stale list, or a standby's cache, can show a copy from before the status that the tenant has.
-    tokio::try_join!(confirm_current(job, pod), copy.confirm_current())?;
-    pairing::confirm_tenant(&job.cx).await?;
+    tokio::try_join!(confirm_original(job, pod), slot::confirm_object(&copy.cache, &copy.object))?;
+    job.cx.pairing.confirm_tenant().await?;
     Ok(copy.cache.delete(&copy.object, grace).await?)
 }
 
@@ -56,22 +56,17 @@ async fn delete_original(job: &Job, pod: &Pod, grace: Option<i64>) -> Result {
 }
 
 /// A cache that is behind may not show that the pod has finished, or is being deleted already, and then it stays.
-async fn confirm_current(job: &Job, pod: &Pod) -> Result {
-    let live = job.live_original().await?;
-    if live.is_some_and(|live| live.version == pod.object.version) {
-        Ok(())
-    } else {
-        Err(Error::Behind("the tenant's cache"))
-    }
+async fn confirm_original(job: &Job, pod: &Pod) -> Result<Object> {
+    slot::confirm_object(job.originals(Kind::POD), &pod.object).await
 }
 
 pub async fn evict(job: &Job, pod: &Pod, grace: i64) -> Result {
-    confirm_current(job, pod).await?;
+    confirm_original(job, pod).await?;
     delete_original(job, pod, Some(grace)).await
 }
 
 pub async fn delete_misplaced(job: &Job, pod: &Pod, copy: &Value) -> Result {
-    confirm_current(job, pod).await?;
+    confirm_original(job, pod).await?;
     let [bound, actual] = [&pod.value, copy].map(|pod| text(&pod["spec"]["nodeName"]));
     let message = format!(
         "The pod was bound to {bound} but runs on {actual}, so it is deleted. If this cluster has a scheduler, the operator needs --cordon-mirrors"
@@ -86,8 +81,8 @@ pub async fn report_lost(job: &Job, pod: &Pod) -> Result {
     if !matches!(node::presence(&job.cx, node), Presence::Mirror | Presence::Retiring) {
         return Err(node::wait_for_change(job, node));
     }
-    confirm_current(job, pod).await?;
-    pairing::confirm_both(&job.cx).await?;
+    confirm_original(job, pod).await?;
+    job.cx.pairing.confirm_both().await?;
     report::event(job, &pod.object, Reason::CopyLost, "The pod no longer exists on its node").await;
     delete_original(job, pod, Some(1)).await
 }
@@ -98,7 +93,7 @@ pub async fn release(job: &Job, pod: &Pod) -> Result {
     if node::presence(&job.cx, node) == Presence::Foreign && status::has_started(&pod.value) {
         return Err(node::wait_for_change(job, node));
     }
-    slot::confirm_no_copy(job, &pod.object.uid).await?;
+    slot::require_no_copy(job, &pod.object.uid).await?;
     let final_copy =
         notes::with(&job.cx, &pod.object.uid, |notes| notes.final_copy.clone()).map(|copy| copy.value()).transpose()?;
     let (pods, now) = (job.originals(Kind::POD), Timestamp::now());

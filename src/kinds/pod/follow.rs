@@ -1,16 +1,14 @@
 //! A pod and its copy, side by side: changes go down; the node and the status come up.
 
-use super::gate::check::Gate;
 use super::original::Pod;
-use super::settled::Settled;
 use super::translate::{self, Surroundings, projections, status, update, waiting};
-use super::{binding, references, tokens};
+use super::{binding, gate, tokens};
 use crate::api::{self, Kind, Object};
 use crate::engine::Priority;
 use crate::kinds::network_policy;
 use crate::sync::slot::OurCopy;
 use crate::sync::write::{self, Part};
-use crate::sync::{Error, Job, Result, both, obstacles, piecemeal, report};
+use crate::sync::{Error, Job, Result, both, piecemeal, report};
 use crate::translate::json::{each_mut, take, text};
 use crate::translate::names;
 use serde_json::Value;
@@ -22,28 +20,16 @@ use std::collections::BTreeSet;
 #[derive(Default)]
 struct UnknownFields(RefCell<BTreeSet<String>>);
 
-pub async fn follow(job: &Job, pod: &Pod, copy: &OurCopy, mut live: Value, last: Option<Settled>) -> Result {
+pub async fn follow(job: &Job, pod: &Pod, copy: &OurCopy, mut live: Value) -> Result {
     keep_tokens(job, pod, &live);
     let mut refused = Vec::new();
-    let settled = Settled::on(&pod.value, &live);
-    let sent = match last {
-        Some(last) if last.has_basis_of(settled) => Ok(true),
-        _ => send_changes(job, pod, copy, &mut live, &mut refused).await,
-    };
-    let is_settled = matches!(sent, Ok(true));
-    let down = both(sent.map(drop), send_gates(job, pod, copy, &live).await);
+    let sent = send_changes(job, pod, copy, &mut live, &mut refused).await;
+    let down = both(sent, send_gates(job, pod, copy, &live).await);
     let up = match binding::require(job, pod, text(&live["spec"]["nodeName"])).await {
         Ok(()) => bring_status(job, &pod.value, &live, down.is_ok(), &refused).await,
         Err(unbound) => Err(unbound),
     };
-    if is_settled {
-        let settled = match (&down, &up) {
-            (Ok(()), Ok(Some(stored))) => settled.after_status(&pod.value, stored, &live),
-            _ => settled,
-        };
-        job.hand_on(settled);
-    }
-    both(both(down, up.map(drop)), if refused.is_empty() { Ok(()) } else { Err(Error::StillRefused) })
+    both(both(down, up), if refused.is_empty() { Ok(()) } else { Err(Error::StillRefused) })
 }
 
 /// The token Secret may have been deleted while the syncer was away, or be from before the pod had its node.
@@ -57,7 +43,7 @@ fn keep_tokens(job: &Job, pod: &Pod, copy: &Value) {
     };
     let tokens = tokens::key(&job.key.namespace, &job.key.name, uid);
     // After a failure it has its own time to try again.
-    if obstacles::of(&job.cx, &tokens).is_none() {
+    if job.cx.obstacle_of(&tokens).is_none() {
         job.cx.queue.add(tokens, priority);
     }
 }
@@ -66,15 +52,13 @@ fn keep_tokens(job: &Job, pod: &Pod, copy: &Value) {
 type RefusedContainer = (String, String);
 
 /// Each kind of change has a write of its own, and one that is refused holds up no other.
-/// Returns whether there was nothing to send or to say.
 async fn send_changes(
     job: &Job,
     pod: &Pod,
     copy: &OurCopy,
     live: &mut Value,
     refused: &mut Vec<RefusedContainer>,
-) -> Result<bool> {
-    let version = live["metadata"]["resourceVersion"].clone();
+) -> Result {
     let mut desired = translate::desired(&job.cx.rules, &pod.value, Surroundings::default());
     network_policy::label(&job.cx, &job.key.namespace, &mut desired.copy);
     // A resize is on record before it is made, or one that the tenant takes back at the wrong moment would stay.
@@ -102,8 +86,7 @@ async fn send_changes(
             added => debugged = both(debugged, added),
         }
     }
-    both(both(resized, merged), debugged)?;
-    Ok(desired.removed.is_empty() && refused.is_empty() && live["metadata"]["resourceVersion"] == version)
+    both(both(resized, merged), debugged)
 }
 
 async fn send_gates(job: &Job, pod: &Pod, copy: &OurCopy, live: &Value) -> Result {
@@ -148,9 +131,7 @@ async fn add_ephemeral_container(
     live: &mut Value,
     container: &Value,
 ) -> Result {
-    let mut gate = Gate::new(job, pod, text(&container["name"]));
-    let checked = gate.require_all(&references::of_container(container)).await;
-    gate.pass(checked)?;
+    gate::pass_container(job, pod, container).await?;
     let next = update::add_ephemeral_container(live, desired, &container["name"]);
     replace_part(job, pod, copy, "ephemeralcontainers", &next, live).await
 }
@@ -180,18 +161,11 @@ async fn replace_part(
 }
 
 /// Compares with the tenant's live status, which its node controller may have changed.
-/// Returns the pod as stored, if the whole status was written.
-pub async fn bring_status(
-    job: &Job,
-    pod: &Value,
-    copy: &Value,
-    current: bool,
-    refused: &[RefusedContainer],
-) -> Result<Option<Value>> {
+pub async fn bring_status(job: &Job, pod: &Value, copy: &Value, current: bool, refused: &[RefusedContainer]) -> Result {
     let explained = |pod: &'_ Value| (!refused.is_empty()).then(|| waiting::show_containers(pod, refused));
     let target = status::due(&job.cx.rules.tenant, explained(pod).as_ref().unwrap_or(pod), copy, current);
     if *known_to_tenant(job, &target) == pod["status"] {
-        return Ok(None);
+        return Ok(());
     }
     let (pods, next) = (job.originals(Kind::POD), status::with_status(pod, copy, target));
     let target = &next["status"];
@@ -205,9 +179,9 @@ pub async fn bring_status(
         Err(error) if error.api().is_some_and(api::Error::is_invalid) => {
             tracing::debug!(error = error.to_string(), "the tenant takes only part of the status");
             let basic = |pod: &Value| status::basic(pod, target);
-            write::converge(job, pods, Part::Status, pod, basic).await.map(|_| None)
+            write::converge(job, pods, Part::Status, pod, basic).await.map(drop)
         }
-        written => written,
+        written => written.map(drop),
     }
 }
 

@@ -7,6 +7,7 @@ use crate::kinds::network_policy;
 use crate::sync::inspect::{Anchor, Inspect, State};
 use crate::translate::event::Reason;
 use crate::translate::json::{find, text};
+use crate::translate::references::claims_of;
 use crate::translate::{Rules, names};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -41,7 +42,7 @@ impl Inspect for Pods {
     }
 
     fn dependencies(&self, pod: &Value) -> Vec<(Kind, String)> {
-        translate::claims(pod).into_iter().map(|(name, _)| (Kind::CLAIM, name)).collect()
+        claims_of(pod).into_iter().map(|(name, _)| (Kind::CLAIM, name)).collect()
     }
 
     fn fits(&self, pod: &Value, copy: &Value) -> std::result::Result<(), &'static str> {

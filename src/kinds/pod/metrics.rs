@@ -4,7 +4,7 @@ use super::tokens;
 use super::translate::status::{has_started, is_finished};
 use crate::api::{Kind, Object};
 use crate::engine::Key;
-use crate::sync::{Context, obstacles, super_namespace};
+use crate::sync::{Context, super_namespace};
 use crate::translate::event::{Reason, Standing};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ pub fn waiting(cx: &Context) -> BTreeMap<&'static str, usize> {
 
 fn awaited_by(cx: &Context, pod: &Object) -> Option<&'static str> {
     let key = Key::down(Kind::POD, pod.namespace.clone(), pod.name.clone());
-    let reason = obstacles::of(cx, &key).map(|obstacle| obstacle.reason);
+    let reason = cx.obstacle_of(&key).map(|obstacle| obstacle.reason);
     let has_copy = cx.caches.peek_copy(Kind::POD, &pod.namespace, &pod.name).is_some();
     let needs_copy = || !pod.deleting && pod.value().is_ok_and(|pod| !has_started(&pod));
     if has_copy || reason.and_then(Reason::standing) == Some(Standing::Refused) || !needs_copy() {

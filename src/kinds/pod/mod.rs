@@ -18,10 +18,8 @@ mod original;
 mod placement;
 mod reconcile;
 mod references;
-mod settled;
 mod tokens;
 mod translate;
-mod wait;
 
 pub use declare::declare;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -29,4 +27,4 @@ pub use fuzz::fuzz;
 pub use metrics::{nearest_token_expiry, waiting};
 pub use references::containers;
 pub use tokens::{declare as declare_tokens, owner as token_owner, progress as token_progress};
-pub use translate::{api_variables, claims};
+pub use translate::api_variables;

@@ -1,8 +1,7 @@
 //! What is remembered about a pod between its runs. A restart may lose it: a step then takes another read.
 
-use super::wait::Wait;
-use crate::api::{Kind, Object};
-use crate::sync::Context;
+use crate::api::{Basis, Kind, Object};
+use crate::sync::{Context, Wait};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -25,8 +24,8 @@ pub struct Notes {
     pub spares_tokens: Option<Spare>,
     /// The version that came of writing a refusal into its status.
     pub refusal_shown_at: Option<u64>,
-    /// A binding has been written, so this version is outdated.
-    pub bound_at: Option<u64>,
+    /// A binding has been written, so this version is outdated, unless a restore has undone that.
+    pub bound_at: Option<(u64, Basis)>,
     /// The final state of its copy.
     pub final_copy: Option<Rc<Object>>,
 }
@@ -46,7 +45,8 @@ impl Notes {
         !never_copied
             && waits.is_empty()
             && spares_tokens.is_none()
-            && refusal_shown_at.or(*bound_at).is_none()
+            && refusal_shown_at.is_none()
+            && bound_at.is_none()
             && final_copy.is_none()
     }
 }

@@ -58,11 +58,6 @@ pub fn of(pod: &Value) -> Vec<Reference> {
     found
 }
 
-/// What a container's variables name, each once.
-pub fn of_container(container: &Value) -> Vec<Reference> {
-    references::named_in([(container, &IN_CONTAINER[..])])
-}
-
 /// Points each reference in `spec` at the copy.
 pub fn rename(spec: &mut Value) {
     references::rename(spec, &IN_POD_SPEC);

@@ -1,11 +1,10 @@
 //! Decides on each write of a copy that counts. A refusal looks like a ResourceQuota's, and is retried like one.
 
 use super::cost::{self, CONTENT, cost, counted};
-use super::dry_run::{Rehearsed, rehearse};
 use super::ledger::Age;
 use super::state::{check_later, ledger, wake};
 use crate::api::kubeconfig::Side;
-use crate::api::{Error, Kind, Object, Write};
+use crate::api::{Epoch, Error, Kind, Object, Write};
 use crate::engine::{Change, Flow, Intent, Key};
 use crate::sync::{Admission, Context, Seen, super_namespace};
 use crate::translate::json::{items, text};
@@ -13,7 +12,7 @@ use crate::translate::marks;
 use crate::translate::quantity::{Amounts, format_for_people};
 use jiff::Timestamp;
 use serde_json::Value;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -29,9 +28,9 @@ const REFUSAL: &str = "exceeded quota: --tenant-quota";
 /// How long a write waits for the count, before it is tried again later.
 pub const COUNT_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Whether this term has seen every copy that an earlier one made.
+/// The super cluster's epoch in which every copy has been counted.
 #[derive(Default)]
-struct Counted(Cell<bool>);
+struct Counted(RefCell<Option<Epoch>>);
 
 pub fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
     if (change.has_ended() || seen.object.deleting) && ledger(cx).borrow().has_line() {
@@ -40,14 +39,17 @@ pub fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
     }
 }
 
-/// Whether the ledger is complete. It then stays so, since each later write passes through it.
+/// Whether the ledger is complete. It then stays so for the epoch, since each later write passes through it.
 pub fn is_counted(cx: &Context) -> bool {
-    let is_counted = cx.term_memory::<Counted>();
-    if !is_counted.0.get() && has_listed(cx, &counted(&cx.settings.offers.quota)) {
-        is_counted.0.set(true);
+    let counted_in = cx.term_memory::<Counted>();
+    if counted_in.0.borrow().as_ref().is_none_or(Epoch::is_over) {
+        if !has_listed(cx, &counted(&cx.settings.offers.quota)) {
+            return false;
+        }
+        counted_in.0.replace(Some(cx.super_.epochs.current()));
         restore_line(cx);
     }
-    is_counted.0.get()
+    true
 }
 
 /// Whether the caches have these kinds of every super namespace.
@@ -55,10 +57,10 @@ pub fn has_listed(cx: &Context, kinds: &[Kind]) -> bool {
     let namespaces = cx.caches.in_super(Kind::NAMESPACE);
     let is_known = |copy: &Rc<Object>| {
         let origin = super_namespace::origin(cx, copy).filter(|_| marks::is_in_use(copy));
-        let is_listed = |name: &str, kind: Kind| cx.caches.copies(kind, name).is_some_and(|cache| cache.is_trusted());
+        let is_listed = |name: &str, kind: Kind| cx.caches.copies(kind, name).is_some_and(|cache| cache.is_current());
         origin.is_none_or(|origin| kinds.iter().all(|kind| is_listed(&origin.name, *kind)))
     };
-    namespaces.is_trusted() && namespaces.all().iter().all(is_known)
+    namespaces.is_current() && namespaces.all().iter().all(is_known)
 }
 
 /// The pods that an earlier term has kept waiting say so themselves.
@@ -87,11 +89,14 @@ async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Res
     let refuse = |code: u16, message: String| Err(Error::on_behalf_of(Side::Super, code, message));
     let cost = match write {
         Write::Create(pod) if key.kind == Kind::POD && cost::limits_containers(limits) => {
-            let Rehearsed { cost, unstated } = rehearse(cx, key, pod).await?;
+            // A LimitRange, a RuntimeClass or a webhook may add to what it costs.
+            let admitted = cx.super_.dry_run_create(Kind::POD, text(&pod["metadata"]["namespace"]), pod).await?;
+            let admitted = admitted.value().unwrap_or_default();
+            let unstated = cost::unstated(limits, &admitted).join(", ");
             if !unstated.is_empty() {
                 return refuse(403, format!("failed quota: --tenant-quota: each container must specify {unstated}"));
             }
-            cost
+            cost(limits, Kind::POD, &admitted)
         }
         // It takes over a volume that is counted already. That may fill the budget, and its old copy goes only afterwards.
         Write::Create(claim) if key.kind == Kind::CLAIM && claim["spec"]["volumeName"].is_string() => return Ok(()),
@@ -104,6 +109,7 @@ async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Res
         if start.elapsed() > COUNT_PATIENCE {
             return refuse(403, "status unknown for quota: --tenant-quota: a super namespace is not listed yet".into());
         }
+        counted(limits).into_iter().flat_map(|kind| cx.caches.all_copies(kind)).for_each(|(_, cache)| cache.want());
         sleep(COUNT_PATIENCE / 100).await;
     }
     let original = cx.caches.originals(key.kind).peek(&key.namespace, &key.name);

@@ -8,7 +8,6 @@
 mod admit;
 mod cost;
 mod count;
-mod dry_run;
 mod ledger;
 pub mod reservations;
 mod state;
@@ -16,6 +15,5 @@ mod upkeep;
 mod usage;
 
 pub use cost::{cost, limits, resource_name};
-pub use dry_run::rehearse_ahead;
 pub use upkeep::{declare, used};
 pub use usage::{Tally, Use};

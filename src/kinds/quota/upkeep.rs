@@ -35,11 +35,7 @@ pub fn declare(limits: &Amounts) -> Declaration {
     if limits.is_empty() {
         return declaration;
     }
-    let declaration = declaration.during_term(async |cx: &Context| wake(cx)).at_takeover(|cx, _| {
-        cx.caches.in_super(Kind::NAMESPACE).distrust();
-        let kinds = counted(&cx.settings.offers.quota).into_iter();
-        kinds.flat_map(|kind| cx.caches.all_copies(kind)).for_each(|(_, cache)| cache.distrust());
-    });
+    let declaration = declaration.during_term(async |cx: &Context| wake(cx));
     counted(limits).into_iter().fold(declaration, |declaration, kind| {
         declaration
             .watches_everywhere(kind)

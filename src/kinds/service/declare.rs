@@ -2,12 +2,12 @@
 
 use super::api_server::is_api;
 use super::reconcile::reconcile;
-use super::{directory, guard, leftovers, released, reservation, translate, uncopied};
+use super::{dependency, directory, guard, leftovers, released, reservation, translate};
 use crate::api::Kind;
 use crate::engine::Flow;
 use crate::sync::inspect::Inspect;
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Demand, Feature, Place, Seen, Urgency, Watch};
+use crate::sync::{Context, Declaration, Demand, Dependency, Feature, Place, Seen, Urgency, Watch};
 use crate::translate::{Rules, sent};
 use serde_json::Value;
 
@@ -17,10 +17,11 @@ pub fn declare() -> Declaration {
     Declaration::down(Kind::SERVICE, reconcile, Services)
         .watches(Watch { urgency: Urgency::Dns, demand, ..Watch::of(Place::Copies, Kind::SERVICE) })
         .guarded_by(guard::rules)
+        .before_pods(Dependency::new(dependency::check))
         .on_change(Place::Tenant, Kind::SERVICE, released::changed)
         .on_change(Place::Copies, Kind::SERVICE, released::changed)
-        .on_change(Place::Tenant, Kind::SERVICE, uncopied::changed)
-        .on_change(Place::Copies, Kind::SERVICE, uncopied::changed)
+        .on_change(Place::Tenant, Kind::SERVICE, dependency::changed)
+        .on_change(Place::Copies, Kind::SERVICE, dependency::changed)
         .on_change(Place::Copies, Kind::SERVICE, directory::service_changed)
         .on_change(Place::Copies, Kind::ENDPOINT_SLICE, directory::slice_changed)
         .wakes(Place::Copies, Kind::ENDPOINT_SLICE, leftovers::wake_service)

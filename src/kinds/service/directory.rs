@@ -119,7 +119,8 @@ pub fn slices(cx: &Context, namespace: &str, service: &str) -> Vec<Rc<Object>> {
 
 /// The copies that DNS answers from, and that have not been listed yet.
 pub fn unlisted_copies(cx: &Context) -> Vec<String> {
-    let unlisted = SOURCES.into_iter().filter(|kind| !cx.caches.are_copies_listed(*kind));
+    let unlisted =
+        SOURCES.into_iter().filter(|kind| cx.caches.all_copies(*kind).iter().any(|(_, it)| !it.has_been_listed()));
     unlisted.map(|kind| format!("the super cluster's {}", kind.0.plural)).collect()
 }
 
@@ -129,13 +130,16 @@ impl Records for Context {
         let caches = &self.caches;
         let deciding =
             [caches.originals(Kind::NAMESPACE), caches.originals(Kind::SERVICE), caches.in_super(Kind::NAMESPACE)];
-        deciding.iter().all(|cache| cache.is_listed())
+        deciding.iter().all(|cache| cache.has_been_listed())
     }
 
     fn is_loading(&self, namespace: &str, name: &str) -> bool {
         let is_share = || self.settings.offers.share(Kind::SERVICE, namespace, name).is_some();
-        (SOURCES.into_iter().filter_map(|kind| self.caches.copies(kind, namespace)).any(|cache| !cache.is_listed())
-            || !self.caches.originals(Kind::ENDPOINT_SLICE).is_listed() && is_share())
+        (SOURCES
+            .into_iter()
+            .filter_map(|kind| self.caches.copies(kind, namespace))
+            .any(|cache| !cache.has_been_listed())
+            || !self.caches.originals(Kind::ENDPOINT_SLICE).has_been_listed() && is_share())
             && self.caches.originals(Kind::SERVICE).peek(namespace, name).is_some()
     }
 

@@ -2,6 +2,7 @@
 
 mod api_server;
 mod declare;
+mod dependency;
 mod directory;
 pub mod endpoints;
 mod guard;
@@ -13,10 +14,8 @@ pub mod reservation;
 mod shared;
 mod slice_labels;
 mod translate;
-mod uncopied;
 
 pub use api_server::{api_ip, api_key, is_api};
 pub use declare::declare;
 pub use directory::unlisted_copies;
 pub use translate::cluster_ip;
-pub use uncopied::without_copies;

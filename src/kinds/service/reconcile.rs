@@ -5,23 +5,21 @@ use super::translate::{self, Request};
 use super::{leftovers, released, reservation, shared};
 use crate::api::Kind;
 use crate::sync::down::{self, Pair};
-use crate::sync::slot::{self, Slot, Unlisted};
+use crate::sync::slot::{self, Slot};
 use crate::sync::write::{self, Part};
-use crate::sync::{Error, Job, Result, Verdict, both, proof, report, verdicts};
+use crate::sync::{Error, Job, Result, Verdict, both, ordering, proof, report};
 use crate::translate::Desired;
 use crate::translate::event::Reason;
 use crate::translate::json::{at, put};
 use crate::translate::marks::{CLUSTER_IP, SENT};
 use serde_json::Value;
-use tokio::time::Instant;
 
 const MOST_CONFLICTS: usize = 5;
 
 pub async fn reconcile(job: &Job) -> Result {
-    let started = Instant::now();
     let result = both(shared::bring(job).await, sync(job).await).map(|()| Verdict::Copied);
-    if verdicts::is_owed(job) && !is_api(&job.key) {
-        verdicts::give(job, started, &result, Some(false));
+    if ordering::owes_verdict(job) && !is_api(&job.key) {
+        ordering::give_verdict(job, &result, Some(false));
     }
     result.map(drop)
 }
@@ -83,7 +81,7 @@ fn is_reserved_only(original: &Value, copy: &Value) -> bool {
 /// Running pods hold this copy's address, so it outlives its original, which the API server will put back.
 async fn api_pair(job: &Job) -> Result<Option<Pair>> {
     let Some(original) = job.original().await? else { return Ok(None) };
-    let copy = match slot::find(job, &job.key, true, Unlisted::Wait).await? {
+    let copy = match slot::find(job, &job.key, true).await? {
         Slot::Ours(copy) => Some(copy),
         Slot::Empty => None,
         Slot::Foreign(_) => return down::pair(job, true).await,

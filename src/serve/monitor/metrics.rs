@@ -4,7 +4,7 @@ use crate::api::Kind;
 use crate::api::kubeconfig::Side;
 use crate::api::transport::RequestCounter;
 use crate::kinds::{pod, quota};
-use crate::sync::{Context, Feature, RunCounts, Syncer, lean, obstacles};
+use crate::sync::{Context, Feature, Syncer};
 use crate::translate::names::TenantName;
 use crate::translate::quantity::Amounts;
 use prometheus_client::encoding::{EncodeLabelSet, text::encode};
@@ -48,13 +48,13 @@ pub fn render(
     let tenant = tenant.map(|tenant| ("tenant".into(), tenant.to_string().into()));
     let mut registry = Registry::with_prefix_and_labels("syncer", tenant.into_iter());
     let cx = syncer.map(|syncer| &*syncer.cx);
-    let runs = cx.map(Context::memory::<RunCounts>).unwrap_or_default();
+    let runs = syncer.map(Syncer::counts).unwrap_or_default();
     let flag = |read: fn(&Syncer) -> bool| ConstGauge::new(i64::from(syncer.is_some_and(read)));
     let depth = cx.map_or(0, |cx| cx.queue.depth());
     let waiting = cx.map(pod::waiting).unwrap_or_default();
     // A metric without any series would be missing.
     let mut refused = BTreeMap::from([(Kind::POD.name(), 0)]);
-    refused.extend(cx.map(obstacles::refused).unwrap_or_default());
+    refused.extend(cx.map(Context::refused).unwrap_or_default());
     let expiry = Family::<[(&str, &str); 0], Gauge>::default();
     if let Some(seconds) = cx.and_then(pod::nearest_token_expiry) {
         expiry.get_or_create(&[]).set(seconds);
@@ -74,7 +74,7 @@ pub fn render(
     registry.register("token_expiry_seconds", "Time until the first token of a live pod expires", expiry);
     if let Some(cx) = cx.filter(|cx| cx.settings.has(Feature::TenantQuota)) {
         registry.register("quota_limit", "The limits of --tenant-quota", amounts(&cx.settings.offers.quota));
-        let used = if lean::is_lean(cx) { Amounts::default() } else { quota::used(cx) };
+        let used = if cx.standby.is_on() { Amounts::default() } else { quota::used(cx) };
         registry.register("quota_used", "What the tenant's copies take of each", amounts(&used));
     }
     further.iter().for_each(|(name, help, value)| registry.register(*name, *help, ConstGauge::new(*value)));

@@ -64,7 +64,7 @@ impl ResourceMetrics {
             return Err(Denial::new(StatusCode::SERVICE_UNAVAILABLE, "the operator has turned resource metrics off"));
         }
 
-        standby::prepare_for_figures(&self.cx).await;
+        standby::prepare_for_metrics(&self.cx).await;
         let _turn = self.allowance.take_turn().await?;
         // The tenant's own server picks the objects, so a selector means what it does there.
         let (tenant, picked) = (&self.cx.tenant, if kind == Kind::POD_METRICS { Kind::POD } else { Kind::NODE });

@@ -80,7 +80,7 @@ impl Stats {
             Content::Pods if may("pods").await.is_ok() => {}
             Content::Pods => may("proxy").await?,
         }
-        standby::prepare_for_figures(&self.cx).await;
+        standby::prepare_for_metrics(&self.cx).await;
         let unknown = "several nodes, or none, are at this port. Ask through /api/v1/nodes/NAME/proxy";
         let node = node::behind_mirror(&self.cx, &name);
         let node = node.ok_or_else(|| Denial::not_found(if name.is_empty() { unknown } else { "no such node" }))?;

@@ -19,29 +19,29 @@ pub enum Place {
 }
 
 /// The cache of one kind in one super namespace, and the informer that ends with it.
-pub(in crate::sync) struct Followed {
+pub(in crate::sync) struct Watched {
     pub cache: Rc<Cache>,
     pub _informer: AbortOnDropHandle<()>,
 }
 
-type Follow = Box<dyn Fn(Kind, &Arc<str>) -> Option<Followed>>;
+type StartWatch = Box<dyn Fn(Kind, &Arc<str>) -> Option<Watched>>;
 
 pub struct Caches {
     pub(in crate::sync) tenant: HashMap<Kind, Rc<Cache>>,
     pub(in crate::sync) super_: HashMap<Kind, Rc<Cache>>,
     /// By tenant namespace.
-    copies: RefCell<HashMap<Arc<str>, HashMap<Kind, Followed>>>,
-    follow: Follow,
+    copies: RefCell<HashMap<Arc<str>, HashMap<Kind, Watched>>>,
+    start: StartWatch,
 }
 
 impl Caches {
-    /// `follow` starts the watch of a kind in the super namespace of a tenant namespace.
+    /// `start` starts the watch of a kind in the super namespace of a tenant namespace.
     pub(in crate::sync) fn new(
         tenant: HashMap<Kind, Rc<Cache>>,
         super_: HashMap<Kind, Rc<Cache>>,
-        follow: Follow,
+        start: StartWatch,
     ) -> Self {
-        Self { tenant, super_, copies: RefCell::default(), follow }
+        Self { tenant, super_, copies: RefCell::default(), start }
     }
 
     /// The tenant's cache of a kind that some declaration watches there.
@@ -71,24 +71,30 @@ impl Caches {
         namespaces.iter().filter_map(|(name, kinds)| Some((name.clone(), kinds.get(&kind)?.cache.clone()))).collect()
     }
 
-    pub fn are_copies_listed(&self, kind: Kind) -> bool {
-        self.copies.borrow().values().filter_map(|kinds| kinds.get(&kind)).all(|followed| followed.cache.is_listed())
+    /// The caches of a kind in one place, each with its tenant namespace if it has copies.
+    pub fn of(&self, place: Place, kind: Kind) -> Vec<(Arc<str>, Rc<Cache>)> {
+        let whole = match place {
+            Place::Tenant => &self.tenant,
+            Place::Super => &self.super_,
+            Place::Copies => return self.all_copies(kind),
+        };
+        Vec::from_iter(whole.get(&kind).map(|cache| ("".into(), cache.clone())))
     }
 
-    pub(in crate::sync) fn start_following(&self, kind: Kind, namespace: &Arc<str>) -> Option<Rc<Cache>> {
-        let followed = (self.follow)(kind, namespace)?;
-        let cache = followed.cache.clone();
-        self.copies.borrow_mut().entry(namespace.clone()).or_default().insert(kind, followed);
+    pub(in crate::sync) fn start_watching(&self, kind: Kind, namespace: &Arc<str>) -> Option<Rc<Cache>> {
+        let watched = (self.start)(kind, namespace)?;
+        let cache = watched.cache.clone();
+        self.copies.borrow_mut().entry(namespace.clone()).or_default().insert(kind, watched);
         Some(cache)
     }
 
-    pub(in crate::sync) fn stop_following(&self, kind: Kind, namespace: &str) {
+    pub(in crate::sync) fn stop_watching(&self, kind: Kind, namespace: &str) {
         self.copies.borrow_mut().get_mut(namespace).map(|kinds| kinds.remove(&kind));
     }
 
     /// The super namespace is gone, and with it all that was in it.
     pub(in crate::sync) fn forget_namespace(&self, namespace: &str) {
         let kinds = self.copies.borrow_mut().remove(namespace).unwrap_or_default();
-        kinds.into_values().for_each(|followed| followed.cache.clear());
+        kinds.into_values().for_each(|watched| watched.cache.clear());
     }
 }

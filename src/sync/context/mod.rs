@@ -9,5 +9,7 @@ pub mod offers;
 pub mod refused_writes;
 pub mod settings;
 pub mod shared;
+pub mod standby;
+pub mod state;
 pub mod super_namespace;
 pub mod watch;

@@ -1,6 +1,5 @@
 //! Why objects have no current copy.
 
-use super::shared::Context;
 use crate::engine::{Flow, Key};
 use crate::translate::event::{Reason, Standing};
 use std::cell::RefCell;
@@ -24,7 +23,7 @@ impl Obstacle {
 
 /// The obstacle of each key's last run.
 #[derive(Default)]
-pub(in crate::sync) struct Obstacles(RefCell<HashMap<Key, Obstacle>>);
+pub struct Obstacles(RefCell<HashMap<Key, Obstacle>>);
 
 impl Obstacles {
     /// Every run says anew what is wrong, so an obstacle that is not repeated is over. A failed run proves nothing.
@@ -36,7 +35,11 @@ impl Obstacles {
         }
     }
 
-    fn refused(&self) -> BTreeMap<&'static str, usize> {
+    pub fn of(&self, key: &Key) -> Option<Obstacle> {
+        self.0.borrow().get(key).cloned()
+    }
+
+    pub fn refused(&self) -> BTreeMap<&'static str, usize> {
         let mut counts = BTreeMap::new();
         for (key, obstacle) in self.0.borrow().iter() {
             if obstacle.reason.standing() == Some(Standing::Refused) && key.flow == Flow::Down {
@@ -45,16 +48,6 @@ impl Obstacles {
         }
         counts
     }
-}
-
-/// What was in the way of this key's last run.
-pub fn of(cx: &Context, key: &Key) -> Option<Obstacle> {
-    cx.term_memory::<Obstacles>().0.borrow().get(key).cloned()
-}
-
-/// How many originals of each kind are refused. A pod answers for its tokens.
-pub fn refused(cx: &Context) -> BTreeMap<&'static str, usize> {
-    cx.term_memory::<Obstacles>().refused()
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 /// The keys whose last write was refused, by namespace.
 #[derive(Default)]
-pub(in crate::sync) struct RefusedWrites(RefCell<HashMap<Arc<str>, HashMap<Key, OverQuotaSince>>>);
+pub struct RefusedWrites(RefCell<HashMap<Arc<str>, HashMap<Key, OverQuotaSince>>>);
 
 type OverQuotaSince = Option<Instant>;
 

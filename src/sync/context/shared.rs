@@ -2,15 +2,18 @@
 
 use super::caches::Caches;
 use super::catalog::Catalog;
+use super::obstacles::Obstacle;
 use super::settings::Settings;
-use crate::api::{Cluster, WriteSwitch};
-use crate::engine::Queue;
+use super::standby::Standby;
+use super::state::{State, Term};
+use crate::api::{Basis, Cluster};
+use crate::engine::{Key, Queue};
+use crate::pairing::Guard;
 use crate::translate::Rules;
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 pub struct Context {
     pub rules: Rules,
@@ -20,7 +23,9 @@ pub struct Context {
     pub catalog: Catalog,
     pub caches: Caches,
     pub queue: Queue,
-    pub(in crate::sync) switch: Arc<WriteSwitch>,
+    pub pairing: Guard,
+    pub standby: Standby,
+    pub(in crate::sync) state: State,
     pub(in crate::sync) memories: Memories,
 }
 
@@ -56,6 +61,25 @@ impl Context {
     /// State that is true only while this replica is the one that writes.
     pub fn term_memory<T: Default + 'static>(&self) -> Rc<T> {
         self.memories.of_term.get()
+    }
+
+    pub(in crate::sync) fn term(&self) -> Rc<Term> {
+        self.state.term.borrow().clone()
+    }
+
+    /// The epochs that both clusters are in now.
+    pub fn basis(&self) -> Basis {
+        Basis([self.tenant.epochs.current(), self.super_.epochs.current()])
+    }
+
+    /// What was in the way of this key's last run.
+    pub fn obstacle_of(&self, key: &Key) -> Option<Obstacle> {
+        self.term().obstacles.of(key)
+    }
+
+    /// How many originals of each kind are refused. A pod answers for its tokens.
+    pub fn refused(&self) -> BTreeMap<&'static str, usize> {
+        self.term().obstacles.refused()
     }
 
     /// Whether this replica is the one that writes.

@@ -8,8 +8,6 @@ use crate::engine::{Change, Key, Priority};
 use crate::sync::error::{Error, Result};
 use crate::translate::marks::{self, Marks, Origin};
 use crate::translate::names;
-use std::cell::RefCell;
-use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +15,6 @@ use tokio::time::Instant;
 
 /// Lets the failures of a namespace's many keys add up to one check.
 const RECHECK_DELAY: Duration = Duration::from_secs(1);
-
-/// Namespaces that are marked ready, and may have lost a part of their set-up since.
-#[derive(Default)]
-struct Suspects(RefCell<HashSet<Arc<str>>>);
 
 /// The key that sets up the super namespace of this tenant namespace.
 pub fn key(namespace: &str) -> Key {
@@ -54,6 +48,7 @@ pub fn was_set_up(cx: &Context, namespace: &str) -> bool {
 
 /// This key's super namespace, once new copies may go into it.
 pub fn ready(job: &Job) -> Result<Rc<Object>> {
+    job.require_current(job.cx.caches.in_super(Kind::NAMESPACE))?;
     peek_ready(&job.cx, &job.key.namespace).ok_or_else(|| job.wait_for(&key(&job.key.namespace)))
 }
 
@@ -79,8 +74,7 @@ pub fn recheck(cx: &Context, namespace: &Arc<str>) {
 
 /// Returns whether it was suspect.
 pub fn set_suspect(cx: &Context, namespace: &Arc<str>, is_suspect: bool) -> bool {
-    let suspects = cx.memory::<Suspects>();
-    let mut suspects = suspects.0.borrow_mut();
+    let mut suspects = cx.state.suspects.borrow_mut();
     if is_suspect { !suspects.insert(namespace.clone()) } else { suspects.remove(namespace) }
 }
 

@@ -2,7 +2,7 @@
 
 use super::caches::Place;
 use super::settings::Feature;
-use crate::api::Kind;
+use crate::api::{Collection, Kind};
 use crate::engine::{Redact, Scope, Slim};
 use crate::translate::marks;
 use crate::translate::names::TenantName;
@@ -33,16 +33,16 @@ pub enum Selector {
     Labels(&'static str),
 }
 
-/// How soon a cache of the super cluster is listed, at a start and after an outage.
+/// How soon a cache is listed, at a start and after an outage.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Urgency {
-    /// It keeps trying through an outage, and so tells the others when that is over.
-    Probe,
+    /// Its watch stands for all of its cluster's. It keeps trying through an outage, and the others wait for it.
+    Witness,
     /// DNS answers from it, so it does not even wait for the tenant's lists.
     Dns,
-    /// Also what a standby needs to serve figures of pods and nodes.
+    /// Also what a standby needs to serve metrics of pods and nodes.
     Early,
-    /// A worker that needs an object meanwhile reads it.
+    /// Unless a fresh change waits for it.
     Late,
 }
 
@@ -90,14 +90,8 @@ impl Watch {
     pub(in crate::sync) fn scope(&self, tenant: &TenantName, namespace: &str) -> Scope {
         let Self { kind, page_size, slim, redact, .. } = *self;
         let namespace = if namespace.is_empty() { "".into() } else { tenant.namespace(namespace).into() };
-        Scope {
-            kind,
-            namespace,
-            label_selector: self.label_selector(tenant),
-            field_selector: None,
-            page_size,
-            slim,
-            redact,
-        }
+        let (label_selector, is_witness) = (self.label_selector(tenant), self.urgency == Urgency::Witness);
+        let collection = Collection { kind, namespace, label_selector, field_selector: None, page_size, is_witness };
+        Scope { collection, slim, redact }
     }
 }

@@ -1,6 +1,6 @@
 //! The flow "spec down, status up".
 
-use super::slot::{self, OurCopy, Slot, Unlisted};
+use super::slot::{self, OurCopy, Slot};
 use super::write::{self, Part};
 use super::{piecemeal, proof, up};
 use crate::api::Object;
@@ -35,7 +35,7 @@ pub async fn pair(job: &Job, wanted: bool) -> Result<Option<Pair>> {
 /// As [`pair`]. `clear` is offered what is in the copy's place. If it sees to its removal, that is not reported.
 pub async fn pair_or_clear(job: &Job, wanted: bool, clear: impl FnOnce(&Object) -> bool) -> Result<Option<Pair>> {
     let original = job.original().await?;
-    let copy = match (slot::find(job, &job.key, wanted && original.is_some(), Unlisted::Wait).await?, &original) {
+    let copy = match (slot::find(job, &job.key, wanted && original.is_some()).await?, &original) {
         (Slot::Ours(copy), Some(original)) if copy.of == *original.uid => Some(copy),
         (Slot::Ours(copy), _) => return proof::delete_orphan(job, &copy).await.map(|_| None),
         (Slot::Foreign(occupant), Some(original)) if wanted => {

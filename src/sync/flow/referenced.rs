@@ -1,17 +1,16 @@
 //! Which Secrets and ConfigMaps are named by an object that goes down. Kept only under `--copy=referenced`.
 
 use crate::api::Object;
-use crate::engine::{Counts, Key, Priority};
+use crate::engine::{Key, Priority};
 use crate::sync::context::job::Job;
 use crate::sync::context::settings::CopyMode;
 use crate::sync::context::shared::Context;
+use crate::sync::context::state::{Census, LatestCensus};
 use crate::sync::error::{Error, Result};
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 /// The pause after a census, in its own durations, so that a stream of deletions does not cost a list each.
@@ -19,15 +18,9 @@ const PAUSE_FACTOR: u32 = 20;
 /// Also the longest pause.
 const KEPT: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-struct Index {
-    named: Counts<Key>,
-    by_referrer: RefCell<HashMap<Key, Vec<Key>>>,
-}
-
 /// Whether this Secret or ConfigMap is to have a copy, as far as the caches know.
 pub fn is_needed(cx: &Context, key: &Key) -> bool {
-    cx.settings.copy == CopyMode::All || cx.memory::<Index>().named.contains(key)
+    cx.settings.copy == CopyMode::All || cx.state.named.contains(key)
 }
 
 /// Takes in what an original, or its absence, needs now.
@@ -37,19 +30,18 @@ pub fn update(cx: &Context, referrer: &Key, original: Option<&Object>) {
     let original = original.and_then(|original| original.value().ok());
     let named = original.filter(|it| (references.goes_down)(&cx.rules, &cx.caches, it)).map(|it| (references.of)(&it));
     let new = Vec::from_iter(named.into_iter().flatten().map(|named| referrer.sibling(named.kind, named.name)));
-    let index = cx.memory::<Index>();
     let old = match new.is_empty() {
-        true => index.by_referrer.borrow_mut().remove(referrer),
-        false => index.by_referrer.borrow_mut().insert(referrer.clone(), new.clone()),
+        true => cx.state.named_by.borrow_mut().remove(referrer),
+        false => cx.state.named_by.borrow_mut().insert(referrer.clone(), new.clone()),
     };
-    for key in index.named.replace(old.unwrap_or_default(), new) {
+    for key in cx.state.named.replace(old.unwrap_or_default(), new) {
         cx.queue.add(key, Priority::Fresh);
     }
 }
 
 /// The index comes from caches, so the tenant itself must confirm that nothing names this job's object.
-pub async fn confirm_unneeded(job: &Job) -> Result {
-    let latest = job.cx.term_memory::<Censuses>().of(&job.key.namespace);
+pub async fn require_unneeded(job: &Job) -> Result {
+    let latest = latest_census(&job.cx, &job.key.namespace);
     let mut latest = latest.lock().await;
     let census = match &mut *latest {
         Some(census) if census.began > job.woken => census,
@@ -62,29 +54,14 @@ pub async fn confirm_unneeded(job: &Job) -> Result {
     if census.named.contains(&job.key) { Err(Error::Behind("the index of references")) } else { Ok(()) }
 }
 
-/// What the tenant's objects in one namespace name, from a list. It serves every key that was woken before it began.
-struct Census {
-    began: Instant,
-    /// When another may begin.
-    next: Instant,
-    named: HashSet<Key>,
-}
-
-type Latest = Rc<Mutex<Option<Census>>>;
-
-/// By namespace.
-#[derive(Default)]
-struct Censuses(RefCell<HashMap<Arc<str>, Latest>>);
-
-impl Censuses {
-    fn of(&self, namespace: &Arc<str>) -> Latest {
-        let mut all = self.0.borrow_mut();
-        if !all.contains_key(namespace) {
-            let is_recent = |census: &Option<Census>| census.as_ref().is_some_and(|it| it.next.elapsed() < KEPT);
-            all.retain(|_, latest| Rc::strong_count(latest) > 1 || latest.try_lock().is_ok_and(|it| is_recent(&it)));
-        }
-        all.entry(namespace.clone()).or_default().clone()
+fn latest_census(cx: &Context, namespace: &Arc<str>) -> LatestCensus {
+    let term = cx.term();
+    let mut all = term.censuses.borrow_mut();
+    if !all.contains_key(namespace) {
+        let is_recent = |census: &Option<Census>| census.as_ref().is_some_and(|it| it.next.elapsed() < KEPT);
+        all.retain(|_, latest| Rc::strong_count(latest) > 1 || latest.try_lock().is_ok_and(|it| is_recent(&it)));
     }
+    all.entry(namespace.clone()).or_default().clone()
 }
 
 impl Census {

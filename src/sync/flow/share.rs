@@ -11,7 +11,7 @@ use crate::sync::context::shared::Context;
 use crate::sync::error::Result;
 use crate::sync::kind::declaration::Declaration;
 use crate::sync::kind::rights::{READ, Right};
-use crate::sync::watch::{one_object, pairing};
+use crate::sync::watch::one_object;
 use crate::translate::json::at;
 use crate::translate::marks::{self, Marks, SHARED_FROM};
 use futures::future::join_all;
@@ -86,7 +86,7 @@ pub async fn bring(job: &Job, write: impl AsyncFnOnce(Option<&Object>, &Value, V
         }
         // A misspelt flag names a source that never was, and must not take away what the right one has brought.
         (None, Some(live)) if source_of(&live) == Some(shared_from) => {
-            pairing::confirm_both(cx).await?;
+            cx.pairing.confirm_both().await?;
             job.originals(key.kind).delete(&live, None).await?;
         }
         (None, _) => {}

@@ -2,7 +2,7 @@
 
 use super::occupant::Occupant;
 use crate::api::{Kind, Object};
-use crate::engine::{Cache, Key, Topic};
+use crate::engine::{Cache, Key};
 use crate::sync::context::job::Job;
 use crate::sync::context::super_namespace;
 use crate::sync::error::{Error, Result};
@@ -25,14 +25,6 @@ pub struct OurCopy {
     pub cache: Rc<Cache>,
 }
 
-impl OurCopy {
-    /// The whole copy, from a consistent read. Fails unless the cache has that very version.
-    pub async fn confirm_current(&self) -> Result<Object> {
-        let live = self.cache.live(&self.object.namespace, &self.object.name).await?;
-        live.filter(|live| live.version == self.object.version).ok_or(Error::Behind("the cache of copies"))
-    }
-}
-
 impl Slot {
     pub fn object(&self) -> Option<&Object> {
         match self {
@@ -50,38 +42,27 @@ impl Slot {
     }
 }
 
-/// What a read does while its cache has not been listed.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unlisted {
-    /// Has the list wake the job, which is cheaper.
-    Wait,
-    AskServer,
-}
-
-/// The cache of a kind's copies in this namespace. Its watch is started only if a copy is `wanted`.
-pub fn cache(job: &Job, kind: Kind, wanted: bool, unlisted: Unlisted) -> Result<Option<Rc<Cache>>> {
+/// The cache of a kind's copies in this namespace, current or not. Its watch is started only if a copy is `wanted`.
+pub fn any_cache(job: &Job, kind: Kind, wanted: bool) -> Option<Rc<Cache>> {
     let namespace = &job.key.namespace;
-    match if wanted { copies::watch(&job.cx, kind, namespace) } else { job.cx.caches.copies(kind, namespace) } {
-        Some(cache) if unlisted == Unlisted::Wait && !cache.is_trusted() => {
-            Err(job.wait_for(Topic::Listed(kind, namespace.clone())))
-        }
-        cache => Ok(cache),
-    }
+    if wanted { copies::watch(&job.cx, kind, namespace) } else { job.cx.caches.copies(kind, namespace) }
 }
 
-/// What has this name among the copies. Once its watch has failed, a cache may hold what a restore has undone.
-pub async fn read(cache: &Cache, name: &str, unlisted: Unlisted) -> Result<Option<Rc<Object>>> {
-    let namespace = &cache.scope.namespace;
-    Ok(match unlisted {
-        Unlisted::AskServer if !cache.is_watched() => cache.fetch(namespace, name).await?,
-        _ => cache.current(namespace, name).await?,
-    })
+/// As [`any_cache`], once it is current.
+pub fn cache(job: &Job, kind: Kind, wanted: bool) -> Result<Option<Rc<Cache>>> {
+    any_cache(job, kind, wanted).map(|cache| job.require_current(&cache).map(|()| cache)).transpose()
 }
 
-/// The slot of this key's copy, or of a sibling's.
-pub async fn find(job: &Job, key: &Key, wanted: bool, unlisted: Unlisted) -> Result<Slot> {
-    let Some(cache) = cache(job, key.kind, wanted, unlisted)? else { return Ok(Slot::Empty) };
-    let Some(object) = read(&cache, &names::copy_name(key.kind, &key.name), unlisted).await? else {
+/// The slot of this key's copy, or of a sibling's, once its cache is current.
+pub async fn find(job: &Job, key: &Key, wanted: bool) -> Result<Slot> {
+    cache(job, key.kind, wanted)?;
+    find_now(job, key, wanted).await
+}
+
+/// As [`find`], for what a pod waits for: it asks the server rather than wait for a list.
+pub async fn find_now(job: &Job, key: &Key, wanted: bool) -> Result<Slot> {
+    let Some(cache) = any_cache(job, key.kind, wanted) else { return Ok(Slot::Empty) };
+    let Some(object) = cache.get(&cache.scope.namespace, &names::copy_name(key.kind, &key.name)).await? else {
         return Ok(Slot::Empty);
     };
     Ok(match marks::origin(&job.cx.rules.tenant, key.kind, &object) {
@@ -93,7 +74,20 @@ pub async fn find(job: &Job, key: &Key, wanted: bool, unlisted: Unlisted) -> Res
 /// The cache through which a new copy is written, once the super namespace is ready for it.
 pub fn destination(job: &Job, kind: Kind) -> Result<Rc<Cache>> {
     super_namespace::ready(job)?;
-    copies::watch(&job.cx, kind, &job.key.namespace).ok_or(Error::Behind("the super namespace"))
+    any_cache(job, kind, true).ok_or(Error::Behind("the super namespace"))
+}
+
+/// Fails unless a consistent read finds what the cache has `shown`, and returns that whole. Even a current cache is a
+/// moment behind, so this comes before each step that cannot be undone and has no precondition of its own.
+pub async fn confirm(cache: &Cache, namespace: &str, name: &str, shown: Option<&Object>) -> Result<Option<Object>> {
+    let live = cache.live(namespace, name).await?;
+    let is_as_shown = live.as_ref().map(|live| live.version) == shown.map(|shown| shown.version);
+    if is_as_shown { Ok(live) } else { Err(Error::Behind("a cache")) }
+}
+
+/// [`confirm`] of an object that exists.
+pub async fn confirm_object(cache: &Cache, shown: &Object) -> Result<Object> {
+    confirm(cache, &shown.namespace, &shown.name, Some(shown)).await?.ok_or(Error::Behind("a cache"))
 }
 
 /// A consistent read of the copy of the original with this UID. Needs no watch and no super namespace.
@@ -107,7 +101,7 @@ pub async fn live_copy(job: &Job, uid: &str) -> Result<Option<Object>> {
     Ok(live.filter(|live| marks::origin(tenant, kind, live).is_some_and(|origin| origin.uid == uid)))
 }
 
-/// Fails unless a consistent read agrees with the cache that the original with this UID has no copy.
-pub async fn confirm_no_copy(job: &Job, uid: &str) -> Result {
+/// Fails unless [`live_copy`] finds none.
+pub async fn require_no_copy(job: &Job, uid: &str) -> Result {
     live_copy(job, uid).await?.map_or(Ok(()), |_| Err(Error::Behind("the cache of copies")))
 }

@@ -7,7 +7,6 @@ use crate::engine::Key;
 use crate::sync::context::job::Job;
 use crate::sync::error::{Error, Result, both};
 use crate::sync::report;
-use crate::sync::watch::pairing;
 use crate::translate::event::Reason;
 use crate::translate::marks::Marks;
 use crate::translate::status::{self, Brought};
@@ -88,7 +87,7 @@ pub async fn delete_if_source_is_gone(job: &Job, mirror: &Object) -> Result {
     let live = job.cx.caches.in_super(job.key.kind).live("", &job.key.name).await?;
     let live = live.map(|live| live.value()).transpose()?;
     if live.is_none_or(|live| !job.cx.rules.policy.shows(job.key.kind, &live)) {
-        pairing::confirm_both(&job.cx).await?;
+        job.cx.pairing.confirm_both().await?;
         job.originals(job.key.kind).delete(mirror, None).await?;
     }
     Ok(())

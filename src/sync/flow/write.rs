@@ -3,19 +3,17 @@
 //! A server may store something else than it was sent: it drops a field that it does not know, or a webhook
 //! rewrites one. Remembering that answer keeps the syncer from sending the same thing for ever.
 
-use crate::api::kubeconfig::Side;
-use crate::api::{Kind, Object, Write};
+use crate::api::{Object, Write};
 use crate::engine::{Cache, Key};
 use crate::sync::context::job::Job;
 use crate::sync::context::shared::Context;
+use crate::sync::context::state::Target;
 use crate::sync::error::Result;
 use crate::translate::json::{at, fingerprint, take, text};
 use serde_json::Value;
-use std::cell::RefCell;
-use std::collections::HashMap;
 
 /// Which part of an object a write is for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Part {
     Body,
     Status,
@@ -23,12 +21,15 @@ pub enum Part {
     Through(&'static str),
 }
 
-/// Which of a key's writes it is.
-type Target = (Side, Kind, Part);
-
-/// Fingerprints of what a server stored and of what the syncer would send over it, wherever those differ.
-#[derive(Default)]
-struct Rewrites(RefCell<HashMap<Key, HashMap<Target, [String; 2]>>>);
+impl Part {
+    fn subresource(self) -> Option<&'static str> {
+        match self {
+            Self::Body => None,
+            Self::Status => Some("status"),
+            Self::Through(subresource) => Some(subresource),
+        }
+    }
+}
 
 /// Creates `object` where its metadata says.
 pub async fn create(cache: &Cache, object: &Value) -> Result<Object> {
@@ -38,11 +39,7 @@ pub async fn create(cache: &Cache, object: &Value) -> Result<Object> {
 
 /// Conditional on the resource version in `object`.
 pub async fn replace(cache: &Cache, part: Part, object: &Value) -> Result<Object> {
-    let write = match part {
-        Part::Body => Write::Replace(object),
-        Part::Status => Write::ReplacePart("status", object),
-        Part::Through(subresource) => Write::ReplacePart(subresource, object),
-    };
+    let write = part.subresource().map_or(Write::Replace(object), |part| Write::ReplacePart(part, object));
     Ok(cache.write(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]), write).await?)
 }
 
@@ -77,8 +74,7 @@ pub async fn converge_on(
 /// Whether writing `next` over `live` can be expected to change anything.
 pub fn is_due(job: &Job, cache: &Cache, part: Part, live: &Value, next: &Value) -> bool {
     next != live && {
-        let rewrites = job.cx.memory::<Rewrites>();
-        let rewrites = rewrites.0.borrow();
+        let rewrites = job.cx.state.rewrites.borrow();
         let known = rewrites.get(&job.key).and_then(|targets| targets.get(&target(cache, part)));
         known.is_none_or(|known| *known != [live, next].map(|object| fingerprint_of(part, object)))
     }
@@ -86,8 +82,7 @@ pub fn is_due(job: &Job, cache: &Cache, part: Part, live: &Value, next: &Value) 
 
 /// Takes note of a write's result, and of what the syncer would want to write over that.
 pub fn remember(job: &Job, cache: &Cache, part: Part, stored: &Value, again: &Value) {
-    let rewrites = job.cx.memory::<Rewrites>();
-    let mut rewrites = rewrites.0.borrow_mut();
+    let mut rewrites = job.cx.state.rewrites.borrow_mut();
     if again != stored {
         let fingerprints = [stored, again].map(|object| fingerprint_of(part, object));
         rewrites.entry(job.key.clone()).or_default().insert(target(cache, part), fingerprints);
@@ -98,11 +93,11 @@ pub fn remember(job: &Job, cache: &Cache, part: Part, stored: &Value, again: &Va
 
 /// The key's object has left the tenant.
 pub(in crate::sync) fn forget(cx: &Context, key: &Key) {
-    cx.memory::<Rewrites>().0.borrow_mut().remove(key);
+    cx.state.rewrites.borrow_mut().remove(key);
 }
 
 fn target(cache: &Cache, part: Part) -> Target {
-    (cache.cluster.side, cache.scope.kind, part)
+    (cache.cluster.side, cache.scope.kind, part.subresource())
 }
 
 fn fingerprint_of(part: Part, object: &Value) -> String {

@@ -7,7 +7,7 @@ use crate::engine::{Change, Flow, Intent, Key, Priority};
 use crate::sync::context::caches::Place;
 use crate::sync::context::catalog::{Data, GuardRules, References, Traits};
 use crate::sync::context::fixture::Fixture;
-use crate::sync::context::job::Job;
+use crate::sync::context::job::{Dependency, Job};
 use crate::sync::context::settings::Feature;
 use crate::sync::context::shared::Context;
 use crate::sync::context::super_namespace;
@@ -32,11 +32,19 @@ impl Seen<'_> {
     pub fn key(&self, flow: Flow) -> Key {
         Key::new(flow, self.kind, self.namespace.clone(), self.object.name.clone())
     }
+
+    /// The key whose copy this is, or whose copy it is in the way of. The syncer's own objects are in the way of none.
+    pub fn original(&self, cx: &Context) -> Option<Key> {
+        let Self { kind, namespace, object, .. } = *self;
+        let origin = marks::origin(&cx.rules.tenant, kind, object);
+        let name = origin.as_ref().map_or_else(|| names::original_name(&object.name), |origin| &origin.name);
+        (names::copy_name(kind, name) == *object.name).then(|| Key::down(kind, namespace.clone(), name))
+    }
 }
 
 /// Keeps a kind's memory current. It runs on a standby too.
 pub type OnChange = fn(&Context, &Seen<'_>, &Change<'_>);
-/// Adds the keys that an object may have work for: at each change, and for all objects at the start of a term.
+/// Adds the keys that an object may have work for: at each change, and for all objects after a list.
 pub type Wake = fn(&Context, &Seen<'_>);
 /// Hears of a whole cache: its kind and, for copies, its tenant namespace.
 pub type OnCache = fn(&Context, Kind, &Arc<str>);
@@ -82,8 +90,7 @@ pub struct Declaration {
     pub(in crate::sync) puts_in_place: fn(&Context, Kind) -> Vec<Key>,
     pub(in crate::sync) before_term: Option<Routine>,
     pub(in crate::sync) during_term: Option<Routine>,
-    /// Runs before a term if another replica may have been writing since the caches were filled.
-    pub(in crate::sync) at_takeover: Option<fn(&Context, Kind)>,
+    pub(in crate::sync) dependency: Option<Dependency>,
 }
 
 impl Declaration {
@@ -106,7 +113,7 @@ impl Declaration {
             puts_in_place: |_, _| Vec::new(),
             before_term: None,
             during_term: None,
-            at_takeover: None,
+            dependency: None,
         }
     }
 
@@ -123,10 +130,8 @@ impl Declaration {
             .watches(Watch::of(Place::Copies, kind))
             .wakes(Place::Tenant, kind, |cx, seen| cx.queue.add(seen.key(Flow::Down), seen.priority))
             .wakes(Place::Copies, kind, |cx, seen| {
-                original_of(cx, seen).into_iter().for_each(|key| cx.queue.add(key, seen.priority));
+                seen.original(cx).into_iter().for_each(|key| cx.queue.add(key, seen.priority));
             })
-            .after_list(Place::Copies, kind, wake_originals_without_copies)
-            .after_list(Place::Tenant, kind, wake_copies_without_originals)
             .needs(Right::to(Place::Tenant, READ, kind.resource()))
             .needs(Right::to(Place::Copies, READ_WRITE, kind.resource()))
     }
@@ -139,11 +144,6 @@ impl Declaration {
             .watches(Watch::of(Place::Tenant, kind))
             .wakes(Place::Super, kind, wake)
             .wakes(Place::Tenant, kind, wake)
-            .after_list(Place::Tenant, kind, |cx, kind, _| {
-                for source in cx.caches.in_super(kind).all() {
-                    cx.queue.add(Key::up(kind, "", source.name.clone()), Priority::Background);
-                }
-            })
             .puts_in_place(|cx, kind| {
                 let both = [cx.caches.in_super(kind).all(), cx.caches.originals(kind).all()];
                 both.iter().flatten().map(|object| Key::up(kind, "", object.name.clone())).collect()
@@ -181,8 +181,7 @@ impl Declaration {
         self
     }
 
-    /// What the syncer writes while a cache is being listed can be deleted before any list or watch shows it. No
-    /// change tells of that, so `hook` wakes the keys whose objects the list should have had.
+    /// A list wakes the keys of its own kind's objects in both clusters. `hook` is for any others that rest on it.
     pub fn after_list(mut self, place: Place, kind: Kind, hook: OnCache) -> Self {
         self.hooks.push((place, kind, Hook::List(hook)));
         self
@@ -192,6 +191,11 @@ impl Declaration {
     pub fn on_full_quota(mut self, kind: Kind, hook: OnCache) -> Self {
         self.hooks.push((Place::Copies, kind, Hook::FullQuota(hook)));
         self
+    }
+
+    /// Says what a pod needs of this kind.
+    pub fn before_pods(self, dependency: Dependency) -> Self {
+        Self { dependency: Some(dependency), ..self }
     }
 
     pub fn needs(mut self, right: Right) -> Self {
@@ -231,7 +235,7 @@ impl Declaration {
         self.with_traits(|traits| traits.data = Some(data))
             .wakes(Place::Tenant, kind, |cx, seen| cx.queue.announce(&seen.key(Flow::Down)))
             .on_change(Place::Copies, kind, |cx, seen, change| {
-                original_of(cx, seen).iter().for_each(|key| cx.queue.announce(key));
+                seen.original(cx).iter().for_each(|key| cx.queue.announce(key));
                 if change.new.is_none() {
                     cx.queue.add(super_namespace::key(seen.namespace), Priority::Background);
                 }
@@ -267,10 +271,6 @@ impl Declaration {
         Self { during_term: Some(boxed(routine)), ..self }
     }
 
-    pub fn at_takeover(self, hook: fn(&Context, Kind)) -> Self {
-        Self { at_takeover: Some(hook), ..self }
-    }
-
     fn with_traits(mut self, change: impl FnOnce(&mut Traits)) -> Self {
         self.traits.as_mut().map(change);
         self
@@ -279,33 +279,4 @@ impl Declaration {
 
 fn boxed(routine: impl AsyncFn(&Context) + Copy + 'static) -> Routine {
     Box::new(move |cx| Box::pin(async move { routine(cx).await }))
-}
-
-/// The key whose copy this is, or whose copy it is in the way of. The syncer's own objects are in the way of none.
-fn original_of(cx: &Context, seen: &Seen<'_>) -> Option<Key> {
-    let Seen { kind, namespace, object, .. } = *seen;
-    let origin = marks::origin(&cx.rules.tenant, kind, object);
-    let name = origin.as_ref().map_or_else(|| names::original_name(&object.name), |origin| &origin.name);
-    (names::copy_name(kind, name) == *object.name).then(|| Key::down(kind, namespace.clone(), name))
-}
-
-/// A copy can be made from a read that the cache has not taken in, and its original can go before the list.
-fn wake_copies_without_originals(cx: &Context, kind: Kind, _: &Arc<str>) {
-    for (namespace, copies) in cx.caches.all_copies(kind) {
-        let lacks_original = |name: &str| cx.caches.originals(kind).peek(&namespace, name).is_none();
-        for copy in copies.all().iter().filter(|copy| lacks_original(&copy.name)) {
-            let seen = Seen { kind, namespace: &namespace, object: copy, priority: Priority::Background };
-            if let Some(key) = original_of(cx, &seen).filter(|key| lacks_original(&key.name)) {
-                cx.queue.add(key, seen.priority);
-            }
-        }
-    }
-}
-
-fn wake_originals_without_copies(cx: &Context, kind: Kind, namespace: &Arc<str>) {
-    for original in cx.caches.originals(kind).in_namespace(namespace) {
-        if cx.caches.peek_copy(kind, namespace, &names::copy_name(kind, &original.name)).is_none() {
-            cx.queue.add(Key::down(kind, namespace.clone(), original.name.clone()), Priority::Background);
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 use super::verdict::{Verdict, is_timely};
 use crate::api::kubeconfig::Side;
+use crate::api::{Basis, Kind};
 use crate::engine::Key;
 use crate::sync::error::Error;
 use std::collections::HashMap;
@@ -21,79 +22,57 @@ impl Verdict {
     }
 }
 
-/// The last verdict on each key, with the time at which its run started.
+struct Given {
+    /// When its run started, and in which epochs.
+    started: Instant,
+    basis: Basis,
+    verdict: Verdict,
+}
+
+/// The last verdict on each key.
 #[derive(Default)]
-pub struct Verdicts(HashMap<Key, (Instant, Verdict)>);
+pub struct Verdicts(HashMap<Key, Given>);
 
 impl Verdicts {
-    pub fn give(&mut self, key: &Key, started: Instant, verdict: Verdict) {
-        self.0.insert(key.clone(), (started, verdict));
+    pub fn give(&mut self, key: &Key, started: Instant, basis: Basis, verdict: Verdict) {
+        self.0.insert(key.clone(), Given { started, basis, verdict });
     }
 
-    /// The verdict that holds for a pod which was `seen` then.
+    /// The verdict that counts for a pod which was `seen` then. A failure outlasts its epoch, which it may have ended
+    /// itself: to ask again would retry it without a pause.
     pub fn since(&self, key: &Key, seen: Instant) -> Option<&Verdict> {
-        self.0.get(key).filter(|(started, _)| is_timely(*started, seen)).map(|(_, verdict)| verdict)
+        let given = self.0.get(key).filter(|given| is_timely(given.started, seen))?;
+        (!given.basis.is_over() || matches!(given.verdict, Verdict::Failed { .. })).then_some(&given.verdict)
+    }
+
+    /// Whether the super cluster itself has shown this key's copy, or its absence, since the last list.
+    pub fn is_proved(&self, key: &Key) -> bool {
+        self.0.get(key).is_some_and(|given| !given.basis.is_over()) && !self.is_provisional(key)
     }
 
     /// Whether a pod may be waiting on the strength of the last verdict, which the next run must then replace.
     pub fn is_provisional(&self, key: &Key) -> bool {
-        matches!(self.0.get(key), Some((_, Verdict::Unfilled | Verdict::Failed { .. })))
+        self.0.get(key).is_some_and(Given::is_provisional)
     }
 
     pub fn withdraw(&mut self, key: &Key) {
         self.0.remove(key);
     }
 
+    /// These copies have been listed, and the list has replaced what the verdicts rested on.
+    pub fn withdraw_all(&mut self, kind: Kind, namespace: &str) {
+        self.0.retain(|key, given| key.kind != kind || *key.namespace != *namespace || given.is_provisional());
+    }
+
     /// Losing a verdict costs another read and nothing else.
-    pub fn forget_older_than(&mut self, age: Duration, now: Instant) {
-        self.0.retain(|_, (started, _)| now.duration_since(*started) < age);
+    pub fn forget_older_than(&mut self, age: Duration) {
+        self.0.retain(|_, given| given.started.elapsed() < age);
         self.0.shrink_to_fit();
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::api::{self, Kind};
-    use proptest::prelude::*;
-
-    #[test]
-    fn only_the_super_clusters_own_refusal_is_final() {
-        let finality = |error: Error| match Verdict::of_failure(&error, None, String::new) {
-            Some(Verdict::Failed { is_final, .. }) => Some(is_final),
-            _ => None,
-        };
-        let answer = |side, code, body| Error::Api(api::Error::example(side, code, body));
-        let status = r#"{"kind": "Status"}"#;
-        assert_eq!(finality(answer(Side::Super, 403, status)), Some(true));
-        for passing in
-            [answer(Side::Super, 403, ""), answer(Side::Super, 500, status), answer(Side::Tenant, 403, status)]
-        {
-            assert_eq!(finality(passing), Some(false));
-        }
-        for again in [Error::Waiting, Error::Behind(""), answer(Side::Super, 409, status)] {
-            assert_eq!(finality(again), None);
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-
-        /// Each step is a run that starts at the next second, or the withdrawal of what it said.
-        #[test]
-        fn a_pod_gets_only_the_last_verdict_and_only_of_a_later_read(steps in prop::collection::vec(any::<bool>(), 0..8), seen in 0..10u64) {
-            let (key, start, mut verdicts) = (Key::down(Kind::SECRET, "n", "s"), Instant::now(), Verdicts::default());
-            let at = |second: u64| start + Duration::from_secs(second);
-            let said = |second: u64| Verdict::Failed { is_token: None, is_final: false, cause: second.to_string() };
-            for (second, is_run) in (1..).zip(&steps) {
-                if *is_run { verdicts.give(&key, at(second), said(second)) } else { verdicts.withdraw(&key) }
-            }
-            let last = steps.len() as u64;
-            let expected = (steps.last() == Some(&true) && last > seen).then(|| said(last));
-            prop_assert_eq!(verdicts.since(&key, at(seen)), expected.as_ref());
-            prop_assert_eq!(verdicts.is_provisional(&key), steps.last() == Some(&true));
-            verdicts.forget_older_than(Duration::from_secs(1), at(last + 1));
-            prop_assert_eq!(verdicts.since(&key, start), None);
-        }
+impl Given {
+    fn is_provisional(&self) -> bool {
+        matches!(self.verdict, Verdict::Unfilled | Verdict::Failed { .. })
     }
 }

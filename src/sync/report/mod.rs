@@ -5,7 +5,7 @@ use crate::api::{self, Kind, Object, Write};
 use crate::engine::{Flow, Key, Priority};
 use crate::sync::context::caches::Place;
 use crate::sync::context::job::Job;
-use crate::sync::context::obstacles::{self, Obstacle, Obstacles};
+use crate::sync::context::obstacles::Obstacle;
 use crate::sync::context::shared::Context;
 use crate::sync::context::watch::{Selector, Watch};
 use crate::sync::error::{Error, Result};
@@ -16,16 +16,10 @@ use crate::translate::json::{self, text};
 use crate::translate::{Desired, names};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use std::cell::RefCell;
-use std::collections::HashMap;
 
 const UNSENT: Flow = Flow::Task("Report");
 /// Enough for every waiting pod in an outage, and a bound on what a tenant can make the syncer hold.
 const MOST_UNSENT: usize = 10_000;
-
-/// Events that could not be written at once, by their own key.
-#[derive(Default)]
-struct Unsent(RefCell<HashMap<Key, Value>>);
 
 /// The syncer's Events in the tenant, and the task that sends those that had to wait.
 pub(in crate::sync) fn declare() -> Declaration {
@@ -49,9 +43,9 @@ pub async fn event(job: &Job, subject: &Object, reason: Reason, message: &str) {
 /// As [`event()`], for a subject of another kind than the job's.
 pub async fn event_on(job: &Job, kind: Kind, subject: &Object, reason: Reason, message: &str) {
     let Some((key, event)) = news(job, kind, subject, reason, message) else { return };
-    let unsent = job.cx.memory::<Unsent>();
-    if create(job, &key, &event).await.is_err() && unsent.0.borrow().len() < MOST_UNSENT {
-        unsent.0.borrow_mut().insert(key.clone(), event);
+    let unsent = &job.cx.state.unsent_events;
+    if create(job, &key, &event).await.is_err() && unsent.borrow().len() < MOST_UNSENT {
+        unsent.borrow_mut().insert(key.clone(), event);
         job.cx.queue.add(key, Priority::Background);
     }
 }
@@ -92,7 +86,7 @@ fn news(job: &Job, kind: Kind, subject: &Object, reason: Reason, message: &str) 
             job.obstacle.replace(Some(obstacle));
         }
     }
-    if is_written(job, &key) || job.cx.memory::<Unsent>().0.borrow().contains_key(&key) {
+    if is_written(job, &key) || job.cx.state.unsent_events.borrow().contains_key(&key) {
         return None;
     }
     tracing::info!(?reason, detail = message, "reported to the tenant");
@@ -101,8 +95,8 @@ fn news(job: &Job, kind: Kind, subject: &Object, reason: Reason, message: &str) 
 
 /// Puts this run's obstacle on record, and wakes those who pass it on.
 pub(in crate::sync) async fn conclude(job: &Job, failed: bool) {
-    let (earlier, found) = (obstacles::of(&job.cx, &job.key), job.obstacle.take());
-    if !job.cx.term_memory::<Obstacles>().ran(&job.key, found.clone(), failed) {
+    let (earlier, found) = (job.cx.obstacle_of(&job.key), job.obstacle.take());
+    if !job.cx.term().obstacles.ran(&job.key, found.clone(), failed) {
         return;
     }
     job.cx.queue.announce(&job.key);
@@ -175,16 +169,17 @@ pub fn in_tenant_words(job: &Job, error: &Error) -> String {
     }
 }
 
-fn is_tenants_business(error: &api::Error) -> bool {
+/// Whether the super cluster's validation or admission has stopped a write.
+pub(in crate::sync) fn is_tenants_business(error: &api::Error) -> bool {
     error.is_answer_of(Side::Super)
         && (error.is_refusal() || error.answer().is_some_and(|answer| answer.message.contains("webhook")))
 }
 
 async fn send_unsent(job: &Job) -> Result {
-    let unsent = job.cx.memory::<Unsent>();
-    let Some(event) = unsent.0.borrow().get(&job.key).cloned() else { return Ok(()) };
+    let unsent = &job.cx.state.unsent_events;
+    let Some(event) = unsent.borrow().get(&job.key).cloned() else { return Ok(()) };
     create(job, &job.key, &event).await?;
-    unsent.0.borrow_mut().remove(&job.key);
+    unsent.borrow_mut().remove(&job.key);
     job.cx.queue.announce(&job.key);
     Ok(())
 }

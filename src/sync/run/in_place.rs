@@ -30,7 +30,7 @@ struct Progress {
 
 /// Empty until somebody asks.
 #[derive(Default)]
-struct Asked(RefCell<Option<Progress>>);
+pub(super) struct InPlace(RefCell<Option<Progress>>);
 
 impl Progress {
     fn of(keys: impl IntoIterator<Item = Key>) -> Self {
@@ -66,26 +66,31 @@ impl Progress {
     }
 }
 
-pub(in crate::sync) fn record(cx: &Context, key: &Key, result: &Result) {
-    cx.term_memory::<Asked>().0.borrow_mut().iter_mut().for_each(|progress| progress.record(key, result));
-}
+impl InPlace {
+    pub fn record(&self, key: &Key, result: &Result) {
+        self.0.borrow_mut().iter_mut().for_each(|progress| progress.record(key, result));
+    }
 
-/// One thing that is still awaited. The first question of a term fixes the keys, so later churn holds nothing up.
-pub(in crate::sync) fn missing(cx: &Context, registry: &Registry) -> Option<String> {
-    if !cx.is_leading() || cx.switch.is_halted() {
-        return Some("its turn to write".into());
+    pub fn end_term(&self) {
+        self.0.take();
     }
-    let asked = cx.term_memory::<Asked>();
-    let mut progress = asked.0.borrow_mut();
-    let keys = || registry.declarations().iter().flat_map(|it| (it.puts_in_place)(cx, it.kind));
-    let is_first = progress.is_none();
-    let progress = progress.get_or_insert_with(|| Progress::of(keys()));
-    // Somebody waits, so a key need not sit out its pause.
-    for (key, _) in progress.open.iter().filter(|(_, last)| is_first || **last != LastRun::None) {
-        cx.queue.add(key.clone(), Priority::Background);
+
+    /// One thing that is still awaited. The first question of a term fixes the keys, so later churn holds nothing up.
+    pub fn missing(&self, cx: &Context, registry: &Registry) -> Option<String> {
+        if !cx.is_leading() || cx.pairing.is_halted() {
+            return Some("its turn to write".into());
+        }
+        let mut progress = self.0.borrow_mut();
+        let keys = || registry.declarations().iter().flat_map(|it| (it.puts_in_place)(cx, it.kind));
+        let is_first = progress.is_none();
+        let progress = progress.get_or_insert_with(|| Progress::of(keys()));
+        // Somebody waits, so a key need not sit out its pause.
+        for (key, _) in progress.open.iter().filter(|(_, last)| is_first || **last != LastRun::None) {
+            cx.queue.add(key.clone(), Priority::Background);
+        }
+        let kinds = cx.catalog.watches_in(Place::Tenant).map(|watch| watch.kind);
+        progress.missing(kinds.filter(|kind| !cx.caches.originals(*kind).has_been_listed()).map(|kind| kind.resource()))
     }
-    let kinds = cx.catalog.watches_in(Place::Tenant).map(|watch| watch.kind);
-    progress.missing(kinds.filter(|kind| !cx.caches.originals(*kind).is_listed()).map(|kind| kind.resource()))
 }
 
 #[cfg(test)]

@@ -1,14 +1,13 @@
-//! What surrounds every run of a key: its kind's reconciler, then the reports, the retry and the counts.
+//! What surrounds every run of a key: its kind's reconciler, then the reports, the backlog, the retry and the counts.
 
-use super::in_place;
+use super::in_place::InPlace;
 use super::registry::Registry;
 use crate::api;
 use crate::engine::{Outcome, Priority};
 use crate::sync::context::caches::Place;
 use crate::sync::context::job::Job;
-use crate::sync::context::refused_writes::RefusedWrites;
 use crate::sync::context::super_namespace;
-use crate::sync::error::Error;
+use crate::sync::error::{Error, Result};
 use crate::sync::kind::declaration::Hook;
 use crate::sync::report;
 use prometheus_client::metrics::counter::Counter;
@@ -19,6 +18,7 @@ use std::time::Duration;
 const LAG_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0];
 
 /// What the workers have recorded.
+#[derive(Clone)]
 pub struct RunCounts {
     /// From a change's arrival to the end of the run that it woke.
     pub lag: Histogram,
@@ -32,40 +32,65 @@ impl Default for RunCounts {
     }
 }
 
-pub(in crate::sync) async fn run(registry: Rc<Registry>, job: Job) -> Outcome {
-    let Some(declaration) = registry.get(job.key.flow, job.key.kind) else {
-        tracing::error!("no kind is declared for this key");
-        return Outcome::Done;
-    };
-    let result = (declaration.reconcile)(&job).await;
-    in_place::record(&job.cx, &job.key, &result);
-    if matches!(result, Err(Error::Unreadable)) {
-        report::unreadable(&job).await;
-    }
-    if result.as_ref().is_err_and(|error| error.api().is_some_and(api::Error::is_over_quota)) {
-        for hook in registry.hooks(Place::Copies, job.key.kind) {
-            if let Hook::FullQuota(make_room) = hook {
-                make_room(&job.cx, job.key.kind, &job.key.namespace);
+pub(super) struct Runner {
+    pub registry: Rc<Registry>,
+    pub counts: RunCounts,
+    pub in_place: InPlace,
+}
+
+impl Runner {
+    pub async fn run(self: Rc<Self>, job: Job) -> Outcome {
+        let Some(declaration) = self.registry.get(job.key.flow, job.key.kind) else {
+            tracing::error!("no kind is declared for this key");
+            return Outcome::Done;
+        };
+        job.cx.term().backlog.borrow_mut().begin_run(&job.key);
+        let result = job.basis.clone().guard((declaration.reconcile)(&job)).await;
+        self.in_place.record(&job.key, &result);
+        if matches!(result, Err(Error::Unreadable)) {
+            report::unreadable(&job).await;
+        }
+        if result.as_ref().is_err_and(|error| error.api().is_some_and(api::Error::is_over_quota)) {
+            for hook in self.registry.hooks(Place::Copies, job.key.kind) {
+                if let Hook::FullQuota(make_room) = hook {
+                    make_room(&job.cx, job.key.kind, &job.key.namespace);
+                }
             }
         }
+        update_backlog(&job, &result);
+        let outcome = result.as_ref().map_or_else(|error| retry(&job, error), |()| Outcome::Done);
+        let failed = matches!(outcome, Outcome::Failed { .. });
+        report::conclude(&job, failed).await;
+        if failed {
+            self.counts.failures.inc();
+            return outcome;
+        }
+        job.cx.term().refused_writes.remove(&job.key);
+        if job.priority != Priority::Background {
+            self.counts.lag.observe(job.woken.elapsed().as_secs_f64());
+        }
+        outcome
     }
-    let outcome = result.as_ref().map_or_else(|error| retry(&job, error), |()| Outcome::Done);
-    let (failed, counts) = (matches!(outcome, Outcome::Failed { .. }), job.cx.memory::<RunCounts>());
-    report::conclude(&job, failed).await;
-    if failed {
-        counts.failures.inc();
-        return outcome;
+}
+
+/// A run that only needs another go leaves the backlog as it is.
+fn update_backlog(job: &Job, result: &Result) {
+    let refusal = match (result, job.obstacle()) {
+        (Ok(()), _) => None,
+        (Err(_), Some(obstacle)) => Some(obstacle.message),
+        (Err(error), None) if error.api().is_some_and(report::is_tenants_business) => {
+            Some(report::refusal_message(job, error))
+        }
+        (Err(_), None) => return,
+    };
+    if job.cx.term().backlog.borrow_mut().end_run(&job.key, refusal) {
+        job.cx.queue.announce(&job.key);
     }
-    job.cx.term_memory::<RefusedWrites>().remove(&job.key);
-    if job.priority != Priority::Background {
-        counts.lag.observe(job.woken.elapsed().as_secs_f64());
-    }
-    outcome
 }
 
 fn retry(job: &Job, error: &Error) -> Outcome {
     super_namespace::recheck_after(job, error);
-    let refused = job.cx.term_memory::<RefusedWrites>();
+    let refused = &job.cx.term().refused_writes;
     error.outcome(match error {
         Error::StillRefused => refused.pause(&job.key),
         Error::Api(error) if error.is_refusal() => refused.add(&job.key, error.is_over_quota()),

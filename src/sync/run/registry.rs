@@ -4,25 +4,27 @@ use crate::api::Kind;
 use crate::engine::Flow;
 use crate::sync::context::caches::Place;
 use crate::sync::context::catalog::Catalog;
+use crate::sync::context::job::Dependency;
 use crate::sync::context::watch::Demand;
 use crate::sync::kind::declaration::{Declaration, Hook};
 use crate::sync::kind::inspect::Inspected;
 use crate::sync::report;
-use crate::sync::watch::{copies, pairing};
+use crate::sync::watch::copies;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 pub struct Registry {
     declarations: Vec<Declaration>,
     /// Those of the kinds that `--sync` could name and does not.
     dormant: Vec<Declaration>,
     hooks: HashMap<(Place, Kind), Vec<Hook>>,
+    pub(in crate::sync) dependencies: Rc<[Dependency]>,
     pub catalog: Catalog,
 }
 
 impl Registry {
     pub fn new(kinds: Vec<Declaration>, dormant: Vec<Declaration>) -> Self {
-        // First, so that a wrong pairing has stopped all writes before any kind hears of the change that shows it.
-        let common = [pairing::declare(), copies::declare(), report::declare()];
+        let common = [copies::declare(), report::declare()];
         let declarations = Vec::from_iter(common.into_iter().chain(kinds));
         let mut hooks: HashMap<(Place, Kind), Vec<Hook>> = HashMap::new();
         for (place, kind, hook) in declarations.iter().flat_map(|declaration| &declaration.hooks) {
@@ -38,7 +40,9 @@ impl Registry {
         let fixtures = declarations.iter().flat_map(|declaration| declaration.fixtures.iter().copied()).collect();
         let guards = declarations.iter().filter_map(|it| Some((it.kind, it.guard?))).collect();
         let catalog = Catalog { copied: traits(&declarations), dormant: traits(&dormant), watches, fixtures, guards };
-        Self { declarations, dormant, hooks, catalog }
+        let mut dependencies = Vec::from_iter(declarations.iter().filter_map(|it| it.dependency.clone()));
+        dependencies.sort_by_key(|dependency| dependency.is_last);
+        Self { declarations, dormant, hooks, dependencies: dependencies.into(), catalog }
     }
 
     pub fn declarations(&self) -> &[Declaration] {

@@ -4,12 +4,11 @@ use super::registry::Registry;
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::{Change, Flow, Intent, Key, Observer, Priority, Topic};
 use crate::sync::context::caches::Place;
-use crate::sync::context::refused_writes::RefusedWrites;
 use crate::sync::context::shared::Context;
 use crate::sync::context::super_namespace;
 use crate::sync::flow::{proof, referenced, write};
 use crate::sync::kind::declaration::{Admission, Hook, Seen};
-use crate::sync::watch::{copies, list_schedule};
+use crate::sync::watch::copies;
 use futures::future::LocalBoxFuture;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -25,11 +24,6 @@ pub(in crate::sync) struct Router {
 }
 
 impl Router {
-    fn seen<'a>(&'a self, object: &'a Object, priority: Priority) -> Seen<'a> {
-        let namespace = if self.place == Place::Copies { &self.namespace } else { &object.namespace };
-        Seen { kind: self.kind, namespace, object, priority }
-    }
-
     fn hooks(&self) -> &[Hook] {
         self.registry.hooks(self.place, self.kind)
     }
@@ -39,25 +33,17 @@ impl Router {
             self.hooks().iter().find_map(|hook| if let Hook::Admit(it) = hook { Some(*it) } else { None })?;
         Some((admission, self.cx.upgrade()?, Key::down(self.kind, self.namespace.clone(), name)))
     }
-
-    /// Wakes all that this object may have work for.
-    pub fn wake(&self, cx: &Context, object: &Object, priority: Priority) {
-        for hook in self.hooks() {
-            if let Hook::Wake(wake) = hook {
-                wake(cx, &self.seen(object, priority));
-            }
-        }
-    }
 }
 
 impl Observer for Router {
     fn changed(&self, change: &Change<'_>) {
         let Some(cx) = self.cx.upgrade() else { return };
-        let seen = self.seen(change.object, if change.initial { Priority::Background } else { Priority::Fresh });
+        let priority = if change.initial { Priority::Background } else { Priority::Fresh };
+        let seen = seen((self.place, self.kind), &self.namespace, change.object, priority);
         match self.place {
             Place::Tenant => original_changed(&cx, &seen, change),
             Place::Copies if change.new.is_none() => {
-                let next = cx.term_memory::<RefusedWrites>().next_for_quota(self.kind, &self.namespace);
+                let next = cx.term().refused_writes.next_for_quota(self.kind, &self.namespace);
                 next.into_iter().for_each(|key| cx.queue.add(key, Priority::Fresh));
             }
             Place::Copies | Place::Super => {}
@@ -67,31 +53,32 @@ impl Observer for Router {
                 changed(&cx, &seen, change);
             }
         }
-        self.wake(&cx, change.object, seen.priority);
+        wake(&cx, self.hooks(), &seen);
     }
 
-    fn unchanged(&self, object: &Object) {
-        self.cx.upgrade().iter().for_each(|cx| self.wake(cx, object, Priority::Background));
-    }
-
+    /// An object can be written and undone, or come and go, between two lists. No change tells of that, so a list
+    /// wakes all keys of its kind: those of its own objects, and those of their counterparts in the other cluster.
     fn listed(&self) {
         let Some(cx) = self.cx.upgrade() else { return };
-        for namespace in [&self.namespace, &"".into()] {
-            cx.queue.announce(Topic::Listed(self.kind, namespace.clone()));
+        let Self { registry, place, kind, namespace, .. } = self;
+        let listed = if namespace.is_empty() { "".into() } else { cx.rules.tenant.namespace(namespace).into() };
+        cx.queue.announce(Topic::Listed(*kind, listed));
+        cx.state.listed.notify_waiters();
+        if *place == Place::Copies {
+            cx.state.verdicts.borrow_mut().withdraw_all(*kind, namespace);
+            // Its super namespace has gone.
+            let Some(copies) = cx.caches.copies(*kind, namespace) else { return };
+            wake_each(&cx, registry, (*place, *kind), namespace, copies.all());
+            let originals = cx.caches.tenant.get(kind).map(|it| it.in_namespace(namespace)).unwrap_or_default();
+            wake_each(&cx, registry, (Place::Tenant, *kind), namespace, originals);
+        } else {
+            [Place::Tenant, Place::Super, Place::Copies].into_iter().for_each(|it| wake_all(&cx, registry, it, *kind));
         }
-        // Not for the cache of a super namespace that has gone.
-        if self.place != Place::Copies || cx.caches.copies(self.kind, &self.namespace).is_some() {
-            for hook in self.hooks() {
-                if let Hook::List(listed) = hook {
-                    listed(&cx, self.kind, &self.namespace);
-                }
+        for hook in self.hooks() {
+            if let Hook::List(listed) = hook {
+                listed(&cx, *kind, namespace);
             }
         }
-        list_schedule::listed(&cx);
-    }
-
-    fn resumed(&self) {
-        self.cx.upgrade().iter().for_each(|cx| list_schedule::listed(cx));
     }
 
     /// Keys that wait for this list make no request of their own, which would find that the binding is gone.
@@ -114,6 +101,32 @@ impl Observer for Router {
     fn undo(&self, name: &str) {
         self.admission(name).into_iter().for_each(|(admission, cx, key)| (admission.undo)(&cx, &key));
     }
+}
+
+/// Wakes the keys of all cached objects of a kind in one place.
+pub(super) fn wake_all(cx: &Context, registry: &Registry, place: Place, kind: Kind) {
+    for (namespace, cache) in cx.caches.of(place, kind) {
+        wake_each(cx, registry, (place, kind), &namespace, cache.all());
+    }
+}
+
+fn wake_each(cx: &Context, registry: &Registry, from: (Place, Kind), namespace: &Arc<str>, objects: Vec<Rc<Object>>) {
+    for object in objects.iter().filter(|_| cx.is_leading()) {
+        wake(cx, registry.hooks(from.0, from.1), &seen(from, namespace, object, Priority::Background));
+    }
+}
+
+fn wake(cx: &Context, hooks: &[Hook], seen: &Seen<'_>) {
+    for hook in hooks {
+        if let Hook::Wake(wake) = hook {
+            wake(cx, seen);
+        }
+    }
+}
+
+/// `namespace` is the tenant's, and counts only for a copy.
+fn seen<'a>((place, kind): (Place, Kind), namespace: &'a Arc<str>, object: &'a Object, priority: Priority) -> Seen<'a> {
+    Seen { kind, namespace: if place == Place::Copies { namespace } else { &object.namespace }, object, priority }
 }
 
 fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {

@@ -1,19 +1,19 @@
 //! One tenant's syncer: it watches all the time, and writes for as long as it leads.
 
+use super::one_key::{RunCounts, Runner};
 use super::registry::Registry;
-use super::router::Router;
-use super::{in_place, one_key};
-use crate::api::kubeconfig::Side;
-use crate::api::{Cluster, Kind, WriteSwitch};
-use crate::engine::{self, Cache, Priority, Queue};
+use super::router::{self, Router};
+use crate::api::{Cluster, Epoch, Kind, WriteSwitch};
+use crate::engine::{self, Cache, Queue};
+use crate::pairing::Guard;
 use crate::supervisor::essential;
-use crate::sync::context::caches::{Caches, Followed, Place};
+use crate::sync::context::caches::{Caches, Place, Watched};
 use crate::sync::context::job::Job;
 use crate::sync::context::settings::Settings;
 use crate::sync::context::shared::{Context, Memories};
+use crate::sync::context::state::State;
 use crate::sync::context::watch::Watch;
-use crate::sync::flow::verdicts;
-use crate::sync::watch::{copies, lean, list_schedule, pairing, standby};
+use crate::sync::watch::{copies, list_schedule, standby};
 use crate::translate::Rules;
 use crate::translate::names::TenantName;
 use futures::future::join_all;
@@ -23,7 +23,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::{JoinSet, spawn_local};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,7 +34,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Syncer {
     pub cx: Rc<Context>,
-    wiring: Wiring,
+    runner: Rc<Runner>,
 }
 
 /// What ties a cache to the kinds.
@@ -45,21 +45,18 @@ struct Wiring {
 }
 
 impl Wiring {
-    fn router(&self, watch: &Watch, namespace: &Arc<str>) -> Router {
-        let Self { cx, registry } = self.clone();
-        Router { cx, registry, place: watch.place, kind: watch.kind, namespace: namespace.clone() }
-    }
-
     fn cache(&self, cluster: &Cluster, tenant: &TenantName, watch: &Watch, namespace: &Arc<str>) -> Rc<Cache> {
-        Rc::new(Cache::new(cluster.clone(), watch.scope(tenant, namespace), self.router(watch, namespace)))
+        let Self { cx, registry } = self.clone();
+        let router = Router { cx, registry, place: watch.place, kind: watch.kind, namespace: namespace.clone() };
+        Rc::new(Cache::new(cluster.clone(), watch.scope(tenant, namespace), router))
     }
 
-    fn follow(&self, kind: Kind, namespace: &Arc<str>) -> Option<Followed> {
+    fn watch_copies(&self, kind: Kind, namespace: &Arc<str>) -> Option<Watched> {
         let (cx, watch) = (self.cx.upgrade()?, self.registry.catalog.watch(Place::Copies, kind)?);
         let (cache, urgency) = (self.cache(&cx.super_, &cx.rules.tenant, watch, namespace), watch.urgency);
         let informed = cache.clone();
         let informer = async move { list_schedule::inform(&cx, &informed, urgency).await };
-        Some(Followed { cache, _informer: AbortOnDropHandle::new(spawn_local(essential("an informer", informer))) })
+        Some(Watched { cache, _informer: AbortOnDropHandle::new(spawn_local(essential("an informer", informer))) })
     }
 }
 
@@ -82,94 +79,71 @@ impl Syncer {
             };
             let (originals, in_super) = (caches(&tenant, Place::Tenant), caches(&super_, Place::Super));
             let caches =
-                Caches::new(originals, in_super, Box::new(move |kind, namespace| wiring.follow(kind, namespace)));
+                Caches::new(originals, in_super, Box::new(move |kind, namespace| wiring.watch_copies(kind, namespace)));
             let (catalog, queue) = (registry.catalog.clone(), Queue::new(WORKERS_PER_NAMESPACE));
-            Context { rules, settings, tenant, super_, catalog, caches, queue, switch, memories: Memories::default() }
+            let pairing = Guard::new(rules.pairing(), tenant.clone(), super_.clone(), switch);
+            let state = State { own_epoch: super_.epochs.current().into(), ..State::default() };
+            let (standby, memories) = (Default::default(), Memories::default());
+            Context { rules, settings, tenant, super_, catalog, caches, queue, pairing, standby, state, memories }
         });
-        Self { wiring: Wiring { cx: Rc::downgrade(&cx), registry }, cx }
+        Self { cx, runner: Rc::new(Runner { registry, counts: RunCounts::default(), in_place: Default::default() }) }
     }
 
     /// Keeps the caches current until dropped. It writes nothing, so a standby runs it too.
     pub async fn watch(&self) {
         let mut informers = JoinSet::new();
-        for &watch in &self.cx.catalog.watches {
-            let (cx, Watch { place, kind, .. }) = (self.cx.clone(), watch);
-            let informer = async move {
-                match place {
-                    // An emptied tenant must not be mistaken for one that has deleted everything.
-                    Place::Tenant => {
-                        engine::inform(cx.caches.originals(kind), || pairing::until_same_identity(&cx, Side::Tenant))
-                            .await;
-                    }
-                    Place::Super => inform_while_kept(&cx, &watch).await,
-                    Place::Copies => {}
-                }
-            };
-            informers.spawn_local(essential("an informer", informer));
+        for &watch in self.cx.catalog.watches.iter().filter(|watch| watch.place != Place::Copies) {
+            informers.spawn_local(essential("an informer", inform_while_kept(self.cx.clone(), watch)));
         }
         let tidy = async {
             loop {
                 sleep(TIDY_INTERVAL).await;
-                verdicts::forget_older_than(&self.cx, TIDY_INTERVAL);
+                self.cx.state.verdicts.borrow_mut().forget_older_than(TIDY_INTERVAL);
                 copies::stop_idle(&self.cx);
-                if lean::is_lean(&self.cx) {
+                if self.cx.standby.is_on() {
                     standby::adjust(&self.cx);
                 }
             }
         };
-        tokio::join!(tidy, pairing::recheck_while_halted(&self.cx));
+        tokio::join!(tidy, self.cx.pairing.recheck_while_halted());
     }
 
     /// Syncs until `stop`, then finishes the writes in flight. `took_over` says that another replica has been
     /// writing since the caches were filled.
     pub async fn lead(&self, stop: &CancellationToken, took_over: bool) {
-        let (cx, declarations) = (&*self.cx, self.wiring.registry.declarations());
-        for declaration in declarations.iter().filter(|_| took_over) {
-            declaration.at_takeover.into_iter().for_each(|hook| hook(cx, declaration.kind));
+        let (cx, declarations) = (&*self.cx, self.runner.registry.declarations());
+        if took_over {
+            // The other's last writes may not have reached the caches.
+            cx.basis().0.iter().for_each(Epoch::end);
+            cx.state.own_epoch.replace(cx.super_.epochs.current());
         }
-        // After the hooks, or they would have these lists made twice.
-        standby::set_lean(cx, false);
+        standby::set(cx, false);
         let begin = async {
             self.until_listed().await;
-            pairing::until_paired(cx).await;
+            cx.pairing.until_paired().await;
             join_all(declarations.iter().flat_map(|it| &it.before_term).map(|routine| routine(cx))).await;
         };
         if stop.run_until_cancelled(begin).await.is_none() {
             return;
         }
         cx.queue.open();
-        self.wake_everything();
+        cx.catalog.watches.iter().for_each(|it| router::wake_all(cx, &self.runner.registry, it.place, it.kind));
         tracing::info!(tenant = %cx.rules.tenant, "syncing");
         // In a task: the runtime makes a system call each time before it polls its main future.
-        let work =
-            AbortOnDropHandle::new(spawn_local(work(self.cx.clone(), self.wiring.registry.clone(), stop.clone())));
+        let work = AbortOnDropHandle::new(spawn_local(work(self.cx.clone(), self.runner.clone(), stop.clone())));
         // A leader whose queue has died must not go on beating, and keep a standby out.
         let work = async { work.await.unwrap_or_else(|error| resume_unwind(error.into_panic())) };
         let routines = join_all(declarations.iter().flat_map(|it| &it.during_term).map(|routine| routine(cx)));
         tokio::join!(work, stop.run_until_cancelled(routines));
         cx.queue.close();
+        cx.state.term.take();
         cx.memories.end_term();
+        self.runner.in_place.end_term();
     }
 
     /// Gives up the watches that only [`Self::lead`] needs, until it is next called.
     pub fn stand_by(&self) {
-        standby::set_lean(&self.cx, true);
-    }
-
-    /// Treats everything in the caches as if it had just been listed.
-    fn wake_everything(&self) {
-        let cx = &*self.cx;
-        for watch in &cx.catalog.watches {
-            let caches = match watch.place {
-                Place::Tenant => vec![("".into(), cx.caches.tenant[&watch.kind].clone())],
-                Place::Super => vec![("".into(), cx.caches.super_[&watch.kind].clone())],
-                Place::Copies => cx.caches.all_copies(watch.kind),
-            };
-            for (namespace, cache) in caches {
-                let router = self.wiring.router(watch, &namespace);
-                cache.all().iter().for_each(|object| router.wake(cx, object, Priority::Background));
-            }
-        }
+        standby::set(&self.cx, true);
     }
 
     /// The first lists that syncing still waits for.
@@ -179,7 +153,7 @@ impl Syncer {
 
     /// Something that the flags promise, and that this replica has not put into the tenant yet.
     pub fn not_in_place(&self) -> Option<String> {
-        in_place::missing(&self.cx, &self.wiring.registry)
+        self.runner.in_place.missing(&self.cx, &self.runner.registry)
     }
 
     pub async fn until_listed(&self) {
@@ -188,24 +162,31 @@ impl Syncer {
 
     /// Whether a wrong pairing has stopped all writes.
     pub fn is_halted(&self) -> bool {
-        self.cx.switch.is_halted()
+        self.cx.pairing.is_halted()
+    }
+
+    pub fn counts(&self) -> RunCounts {
+        self.runner.counts.clone()
     }
 }
 
-async fn inform_while_kept(cx: &Context, watch: &Watch) {
-    let cache = cx.caches.in_super(watch.kind);
+async fn inform_while_kept(cx: Rc<Context>, watch: Watch) {
+    let cache =
+        if watch.place == Place::Tenant { cx.caches.originals(watch.kind) } else { cx.caches.in_super(watch.kind) };
     loop {
-        lean::until_keeping_is(cx, watch, true).await;
+        cx.standby.until_keeping_is(&watch, true).await;
         tokio::select! {
-            () = lean::until_keeping_is(cx, watch, false) => cache.reset(),
-            () = list_schedule::inform(cx, cache, watch.urgency) => {}
+            () = cx.standby.until_keeping_is(&watch, false) => cache.clear(),
+            () = list_schedule::inform(&cx, cache, watch.urgency) => {}
         }
     }
 }
 
-async fn work(cx: Rc<Context>, registry: Rc<Registry>, stop: CancellationToken) {
+async fn work(cx: Rc<Context>, runner: Rc<Runner>, stop: CancellationToken) {
     let run = |key, priority, woken| {
-        one_key::run(registry.clone(), Job { cx: cx.clone(), key, priority, woken, obstacle: RefCell::default() })
+        let (basis, started, dependencies) = (cx.basis(), Instant::now(), runner.registry.dependencies.clone());
+        let obstacle = RefCell::default();
+        runner.clone().run(Job { cx: cx.clone(), key, priority, basis, started, woken, obstacle, dependencies })
     };
     engine::work(&cx.queue, MOST_WORKERS, &stop, run).await;
 }

@@ -1,44 +1,50 @@
 //! Starts and stops the watches of copies.
 
-use super::lean;
+use super::list_schedule;
 use crate::api::Kind;
-use crate::engine::{Cache, Change, Flow, Key, Pacer, Priority};
+use crate::engine::{Cache, Change, Flow, Key, Priority};
 use crate::sync::context::caches::Place;
 use crate::sync::context::catalog::Traits;
 use crate::sync::context::job::Job;
 use crate::sync::context::shared::Context;
 use crate::sync::context::super_namespace;
-use crate::sync::context::watch::{Demand, Watch};
+use crate::sync::context::watch::{Demand, Urgency, Watch};
 use crate::sync::error::Result;
 use crate::sync::kind::declaration::{Declaration, Seen};
 use crate::translate::marks;
 use std::rc::Rc;
 use std::sync::Arc;
+use tokio::time::Instant;
 
 const SWEEP: Flow = Flow::Task("Sweep");
 
-/// The search, at the start of a term, for copies whose originals went while nobody was looking.
+/// The search, in each epoch, for copies whose originals went while nobody was looking, or that a restore has brought
+/// back.
 pub(in crate::sync) fn declare() -> Declaration {
-    Declaration::new(SWEEP, Kind::NAMESPACE, sweep)
-        .on_change(Place::Super, Kind::NAMESPACE, namespace_changed)
-        .during_term(async |cx: &Context| {
-            for copy in cx.caches.in_super(Kind::NAMESPACE).all() {
-                let key = super_namespace::origin(cx, &copy).map(|it| Key::new(SWEEP, Kind::NAMESPACE, it.name, ""));
-                key.into_iter().for_each(|key| cx.queue.add(key, Priority::Background));
+    Declaration::new(SWEEP, Kind::NAMESPACE, sweep).on_change(Place::Super, Kind::NAMESPACE, namespace_changed).wakes(
+        Place::Super,
+        Kind::NAMESPACE,
+        |cx, seen| {
+            if let Some(origin) =
+                super_namespace::origin(cx, seen.object).filter(|_| seen.priority == Priority::Background)
+            {
+                let due = Instant::now() + list_schedule::delay_in_new_epoch(cx, Urgency::Late);
+                cx.queue.add_at(Key::new(SWEEP, Kind::NAMESPACE, origin.name, ""), due, Priority::Background);
             }
-        })
+        },
+    )
 }
 
 /// The cache of this kind's copies, whose watch starts now if it must. `None` without a super namespace.
 pub fn watch(cx: &Context, kind: Kind, namespace: &Arc<str>) -> Option<Rc<Cache>> {
-    let start = || super_namespace::was_set_up(cx, namespace).then(|| cx.caches.start_following(kind, namespace))?;
+    let start = || super_namespace::was_set_up(cx, namespace).then(|| cx.caches.start_watching(kind, namespace))?;
     cx.caches.copies(kind, namespace).or_else(start)
 }
 
 pub(in crate::sync) fn start_needed(cx: &Context, namespace: &Arc<str>) {
     for watch in cx.catalog.watches_in(Place::Copies).filter(|_| !namespace.is_empty()) {
         if cx.caches.copies(watch.kind, namespace).is_none()
-            && lean::keeps(cx, watch)
+            && cx.standby.keeps(watch)
             && is_needed(cx, watch, namespace)
         {
             self::watch(cx, watch.kind, namespace);
@@ -52,17 +58,17 @@ pub(in crate::sync) fn stop_idle(cx: &Context) {
             let is_empty = watch.demand == Demand::Events || !cache.has_any_in(&cache.scope.namespace);
             // A worker may be about to write through this very cache.
             let is_unused = !cx.queue.is_running_in(&namespace) && !cache.has_doubts();
-            if cache.is_listed() && is_empty && is_unused && !is_needed(cx, watch, &namespace) {
-                cx.caches.stop_following(watch.kind, &namespace);
+            if cache.is_current() && is_empty && is_unused && !is_needed(cx, watch, &namespace) {
+                cx.caches.stop_watching(watch.kind, &namespace);
             }
         }
     }
 }
 
 pub(in crate::sync) fn stop_unkept(cx: &Context) {
-    for watch in cx.catalog.watches_in(Place::Copies).filter(|watch| !lean::keeps(cx, watch)) {
+    for watch in cx.catalog.watches_in(Place::Copies).filter(|watch| !cx.standby.keeps(watch)) {
         for (namespace, cache) in cx.caches.all_copies(watch.kind) {
-            cx.caches.stop_following(watch.kind, &namespace);
+            cx.caches.stop_watching(watch.kind, &namespace);
             cache.clear();
         }
     }
@@ -93,8 +99,7 @@ async fn sweep(job: &Job) -> Result {
     let (cx, namespace, selector) = (&*job.cx, &job.key.namespace, marks::selector(&job.cx.rules.tenant));
     for &Traits { kind, .. } in cx.catalog.copied() {
         if super_namespace::was_set_up(cx, namespace) && cx.caches.copies(kind, namespace).is_none() {
-            let pacer = cx.memory::<Pacer>();
-            let _slot = pacer.slot(false).await;
+            let _slot = cx.state.pacer.slot(false).await;
             let page =
                 cx.super_.page(kind, &job.super_namespace(), &[("labelSelector", &selector), ("limit", "1")]).await?;
             if !page.items.is_empty() {

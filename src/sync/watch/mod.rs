@@ -1,8 +1,6 @@
 //! Which caches exist, and when they are listed.
 
 pub mod copies;
-pub mod lean;
 pub mod list_schedule;
 pub mod one_object;
-pub mod pairing;
 pub mod standby;

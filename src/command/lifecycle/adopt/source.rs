@@ -6,11 +6,12 @@ use crate::api::{Cluster, Kind, Object};
 use crate::command::connect::Clusters;
 use crate::command::lifecycle::uninstall::NEEDS_CLEANUP;
 use crate::election::{Held, Place};
-use crate::kinds::{claim, pod};
+use crate::kinds::claim;
 use crate::terminal::Error;
 use crate::translate::json::text;
 use crate::translate::marks::{self, Marks};
 use crate::translate::names::TenantName;
+use crate::translate::references::claims_of;
 use crate::translate::status::is_finished;
 use serde_json::Value;
 
@@ -80,7 +81,7 @@ pub async fn holder(
 /// The pods that name a claim, finished or not.
 pub async fn pods_of(cluster: &Cluster, namespace: &str, claim: &str) -> Result<Vec<Value>, Error> {
     let pods = cluster.list(Kind::POD, namespace, &[]).await?;
-    let names_it = |it: &Value| pod::claims(it).iter().any(|(name, _)| name == claim);
+    let names_it = |it: &Value| claims_of(it).iter().any(|(name, _)| name == claim);
     Ok(pods.iter().filter_map(|pod| pod.value().ok()).filter(names_it).collect())
 }
 

@@ -51,7 +51,11 @@ pub fn declare(offers: &Offers) -> Option<Declaration> {
     offers.stamped.contains(&Kind::NETWORK_POLICY).then_some(declaration)
 }
 
-fn key(namespace: &str) -> Key {
+pub fn is_key(key: &Key) -> bool {
+    key.flow == OPENINGS
+}
+
+pub fn key(namespace: &str) -> Key {
     Key::new(OPENINGS, Kind::NETWORK_POLICY, namespace, "")
 }
 

@@ -18,7 +18,7 @@ mod pod_network;
 mod reconcile;
 mod sources;
 
-pub use declare::declare;
+pub use declare::{declare, is_key, key};
 pub use pod_label::{EXPOSED, label, lacks_label};
 pub use pod_network::is_tunnel_address;
 pub use reconcile::{is_opening, outlives_a_policy};

@@ -9,7 +9,7 @@ use crate::engine::{Cache, Topic};
 use crate::kinds::network_policy::pattern::{is_policy, patterns};
 use crate::kinds::network_policy::translate::MADE_FROM;
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, both, pairing, report, super_namespace};
+use crate::sync::{Context, Error, Job, Result, both, report, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::{fingerprint, text};
 use crate::translate::{marks, sent};
@@ -52,7 +52,7 @@ fn is_outlived(cx: &Context, namespace: &str, opening: &Object) -> bool {
 /// The listed caches of the kinds that have a pattern. One that is not listed yet wakes the key when it is.
 fn caches<'a>(cx: &'a Context, namespace: &'a str) -> impl Iterator<Item = Rc<Cache>> + 'a {
     let kinds = cx.settings.offers.stamped.iter().filter(|kind| is_policy(**kind) && is_opening(cx, **kind, OPENING));
-    kinds.filter_map(move |kind| cx.caches.copies(*kind, namespace)).filter(|cache| cache.is_listed())
+    kinds.filter_map(move |kind| cx.caches.copies(*kind, namespace)).filter(|cache| cache.is_current())
 }
 
 fn live(cx: &Context, cache: &Cache) -> Vec<Rc<Object>> {
@@ -72,9 +72,7 @@ pub async fn reconcile(job: &Job) -> Result {
         pod_label::want(cx, namespace, [].into());
         return Ok(());
     }
-    if !cx.caches.in_super(Kind::NODE).is_listed() {
-        return Err(job.wait_for(Topic::Listed(Kind::NODE, "".into())));
-    }
+    job.require_current(cx.caches.in_super(Kind::NODE))?;
     let (planned, mut result, mut unplanned) = (planned(job), Ok(()), Vec::new());
     // Before any await, since a cache that is listed later has no part in the plan.
     for cache in caches(cx, namespace) {
@@ -94,7 +92,7 @@ pub async fn reconcile(job: &Job) -> Result {
         }
     }
     if !unplanned.is_empty() {
-        pairing::confirm_both(cx).await?;
+        cx.pairing.confirm_both().await?;
     }
     for (cache, opening) in unplanned {
         result = both(result, cache.delete_unchanged(&opening).await.map_err(Error::from));
@@ -110,15 +108,13 @@ fn service_of(metadata: &Value) -> Option<(String, String)> {
 /// runs again when they do. Until then such openings stay as they are, so that a start closes nothing.
 fn is_known(job: &Job, namespace_of_services: &str) -> bool {
     let cx = &*job.cx;
-    let has = |kind: Kind, namespace: &str, demand: Kind| {
-        let is_listed = cx.caches.copies(kind, namespace).map_or_else(
-            || !super_namespace::was_set_up(cx, namespace) || !cx.caches.originals(demand).has_any_in(namespace),
-            |cache| cache.is_listed(),
-        );
-        if !is_listed {
-            job.wait_for(Topic::Listed(kind, namespace.into()));
+    let has = |kind: Kind, namespace: &str, demand: Kind| match cx.caches.copies(kind, namespace) {
+        Some(cache) => job.require_current(&cache).is_ok(),
+        None if super_namespace::was_set_up(cx, namespace) && cx.caches.originals(demand).has_any_in(namespace) => {
+            job.wait_for(Topic::Listed(kind, cx.rules.tenant.namespace(namespace).into()));
+            false
         }
-        is_listed
+        None => true,
     };
     [Kind::SERVICE, Kind::ENDPOINT_SLICE].iter().all(|kind| has(*kind, namespace_of_services, Kind::SERVICE))
         && has(Kind::POD, &job.key.namespace, Kind::POD)
@@ -163,7 +159,7 @@ fn planned(job: &Job) -> Vec<(Kind, Value)> {
 }
 
 async fn keep(job: &Job, cache: &Cache, opening: &Value) -> Result {
-    let live = cache.current(&cache.scope.namespace, text(&opening["metadata"]["name"])).await?;
+    let live = cache.get(&cache.scope.namespace, text(&opening["metadata"]["name"])).await?;
     let written = match &live {
         None => write::create(cache, opening).await.map(drop),
         Some(live) => {

@@ -1,16 +1,14 @@
 //! When a pod has its token Secret, and the requests that fill it.
 
-use super::renewal::{Renewal, set_timer};
+use super::renewal::Renewal;
 use super::signer;
 use super::translate::{self, Minted, Schedule};
-use super::written::Written;
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Flow, Key, Priority};
 use crate::kinds::pod::notes::{self, Spare};
 use crate::kinds::pod::translate::projections::{self, Request};
-use crate::sync::rights::Right;
-use crate::sync::slot::{self, Unlisted};
-use crate::sync::{Context, Declaration, Error, Job, Place, Result, Verdict, proof, report, verdicts};
+use crate::sync::slot::{self};
+use crate::sync::{Context, Error, Job, Result, Verdict, ordering, proof, report};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, text};
 use crate::translate::status::{has_finished, is_finished};
@@ -19,29 +17,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use std::rc::Rc;
 use std::sync::Arc;
-use tokio::time::Instant;
 
-const TOKENS: Flow = Flow::Task("Tokens");
-
-pub fn declare() -> Declaration {
-    Declaration::new(TOKENS, Kind::SECRET, reconcile)
-        .wakes(Place::Copies, Kind::SECRET, |cx, seen| {
-            if let Some(pod) = translate::owner(&cx.rules.tenant, seen.object) {
-                cx.queue.add(key(seen.namespace, &pod.name, &pod.uid), seen.priority);
-            }
-        })
-        .wakes(Place::Tenant, Kind::SERVICE, |cx, seen| {
-            for (namespace, pod) in if signer::is_shown_on(seen) { signer::outdated(cx) } else { Vec::new() } {
-                cx.queue.add(key(&namespace, &pod.name, &pod.uid), Priority::Fresh);
-            }
-        })
-        .on_full_quota(Kind::SECRET, give_up_finished_pods_tokens)
-        .needs(Right::to(Place::Tenant, "create", "serviceaccounts/token"))
-        .needs(Right::to(Place::Copies, "patch", "secrets"))
-}
+pub const TOKENS: Flow = Flow::Task("Tokens");
 
 /// Finished pods may be many, and need no tokens. A budget is full for all namespaces, and a quota for one.
-fn give_up_finished_pods_tokens(cx: &Context, kind: Kind, refusing: &Arc<str>) {
+pub fn give_up_finished_pods_tokens(cx: &Context, kind: Kind, refusing: &Arc<str>) {
     let is_shared = cx.settings.offers.quota.contains_key(kind.0.plural);
     for (namespace, _) in cx.caches.all_copies(kind).iter().filter(|(it, _)| is_shared || it == refusing) {
         give_up_in(cx, namespace);
@@ -61,7 +41,7 @@ fn give_up_in(cx: &Context, namespace: &Arc<str>) {
 
 /// Whether the pod has finished, and no copy of its name still runs.
 fn has_ended(cx: &Context, pod: &Object) -> bool {
-    let copies = cx.caches.copies(Kind::POD, &pod.namespace).filter(|copies| copies.is_trusted());
+    let copies = cx.caches.copies(Kind::POD, &pod.namespace).filter(|copies| copies.is_current());
     has_finished(pod)
         && copies.is_some_and(|copies| {
             copies.peek(&copies.scope.namespace, &pod.name).is_none_or(|copy| has_finished(&copy))
@@ -72,15 +52,15 @@ pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
     Key::new(TOKENS, Kind::SECRET, namespace.clone(), format!("{pod_name}/{pod_uid}"))
 }
 
-async fn reconcile(job: &Job) -> Result {
-    let (started, owed) = (Instant::now(), verdicts::is_owed(job));
-    let written: Option<Written> = job.take_over();
+pub async fn reconcile(job: &Job) -> Result {
+    let owed = ordering::owes_verdict(job);
     let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
     let pod = served_pod(job, pod_name, uid)?;
-    let unlisted = if owed { Unlisted::AskServer } else { Unlisted::Wait };
-    let cache = slot::cache(job, Kind::SECRET, pod.is_some(), unlisted)?;
+    let cache = slot::any_cache(job, Kind::SECRET, pod.is_some());
+    // A new pod does not wait for a list.
+    cache.iter().filter(|_| !owed).try_for_each(|cache| job.require_current(cache))?;
     let secret = match &cache {
-        Some(cache) => slot::read(cache, &names::token_secret(uid), unlisted).await?,
+        Some(cache) => cache.get(&cache.scope.namespace, &names::token_secret(uid)).await?,
         None => None,
     };
     if secret.as_ref().is_some_and(|secret| translate::owner(&job.cx.rules.tenant, secret).is_none()) {
@@ -99,18 +79,11 @@ async fn reconcile(job: &Job) -> Result {
     };
     if !owed && let Some(why) = notes::with(&job.cx, &pod.uid, |notes| notes.spares_tokens).filter(still_holds) {
         // Before any await, so that the pod cannot go on what was said of this Secret.
-        verdicts::withdraw(job);
+        ordering::withdraw_verdict(job);
         if let Some((cache, secret)) = cache.zip(secret) {
-            confirm_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
+            require_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
             cache.delete(&secret, None).await?;
         }
-        return Ok(());
-    }
-    let now = Timestamp::now();
-    if let Some((written, secret)) = written.zip(secret.as_ref()).filter(|_| !verdicts::is_owed(job))
-        && written.holds(&pod, secret, now, signer::current(&job.cx))
-    {
-        set_timer(&job.cx.queue, &job.key, &written.schedule, now);
         return Ok(());
     }
     let value = pod.value()?;
@@ -119,11 +92,11 @@ async fn reconcile(job: &Job) -> Result {
     }
     let held = cache.zip(secret);
     let has_written = keep_current(job, &pod, uid, &value["spec"], held.clone()).await?;
-    if verdicts::is_owed(job) {
+    if ordering::owes_verdict(job) {
         if let Some((cache, secret)) = held.filter(|_| !has_written) {
-            verdicts::confirm_copy(job, &cache, &secret.name, Some(&secret)).await?;
+            ordering::confirm_once(job, &cache, &secret.name, Some(&secret)).await?;
         }
-        verdicts::give(job, started, &Ok(Verdict::Copied), Some(true));
+        ordering::give_verdict(job, &Ok(Verdict::Copied), Some(true));
     }
     Ok(())
 }
@@ -132,7 +105,7 @@ async fn reconcile(job: &Job) -> Result {
 fn served_pod(job: &Job, pod_name: &str, uid: &str) -> Result<Option<Rc<Object>>> {
     let pod = job.originals(Kind::POD).peek(&job.key.namespace, pod_name);
     let Some(other) = pod.as_ref().filter(|pod| *pod.uid != *uid) else { return Ok(pod) };
-    slot::cache(job, Kind::POD, true, Unlisted::Wait)?;
+    slot::cache(job, Kind::POD, true)?;
     let adopted = has_copy(job, pod_name, &other.uid) && has_copy(job, pod_name, uid);
     Ok(pod.filter(|_| adopted))
 }
@@ -149,7 +122,7 @@ fn is_copy_for(job: &Job, copy: &Object, uid: &str) -> bool {
 }
 
 /// Fails if a consistent read finds a copy that `counts`. A stale list hides one from the cache.
-async fn confirm_no_copy(job: &Job, pod_name: &str, uid: &str, counts: impl Fn(&Object) -> bool) -> Result {
+async fn require_no_copy(job: &Job, pod_name: &str, uid: &str, counts: impl Fn(&Object) -> bool) -> Result {
     match job.cx.super_.get(Kind::POD, &job.super_namespace(), pod_name).await? {
         Some(copy) if is_copy_for(job, &copy, uid) && counts(&copy) => Err(Error::Behind("the cache of copies")),
         _ => Ok(()),
@@ -162,7 +135,7 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
         proof::gone(job, Kind::POD, pod_name, uid).await?;
         // A later pod of that name may have adopted the copy.
         if job.originals(Kind::POD).peek(&job.key.namespace, pod_name).is_some() {
-            confirm_no_copy(job, pod_name, uid, |copy| !has_finished(copy)).await?;
+            require_no_copy(job, pod_name, uid, |copy| !has_finished(copy)).await?;
         }
         cache.delete(secret, None).await?;
     }
@@ -185,22 +158,17 @@ async fn keep_current(
         destination()?;
         mint(job, pod, text(&spec["serviceAccountName"]), key, request).await
     };
-    let mut new_version = None;
+    let mut has_written = false;
     let store = async |schedule: Schedule, minted: &[Minted]| {
         let body = translate::secret(&job.cx.rules.tenant, &pod.name, uid, schedule, minted);
         let stored = store(job, pod, uid, &*destination()?, secret.as_deref(), body).await?;
-        new_version = Some(stored.version);
+        has_written = true;
         Ok(stored.value()?)
     };
     let (now, signer) = (Timestamp::now(), signer::current(&job.cx));
     let renewal = Renewal { spec, is_ending: pod.deleting, stored: stored.as_ref(), now, signer };
-    let schedule = renewal.run(&job.cx.queue, &job.key, issue, store).await?;
-    if let Some(secret_version) = new_version
-        && projections::requests(spec).iter().all(|(name, _)| schedule.contains_key(name))
-    {
-        job.hand_on(Written { pod_version: pod.version, secret_version, schedule });
-    }
-    Ok(new_version.is_some())
+    renewal.run(&job.cx.queue, &job.key, issue, store).await?;
+    Ok(has_written)
 }
 
 /// Creates the Secret, or patches the one that is there. Returns it as stored.

@@ -55,7 +55,7 @@ impl Renewal<'_> {
 }
 
 /// A token that is overdue has failed, and is left to the backoff.
-pub fn set_timer(queue: &Queue, key: &Key, schedule: &Schedule, now: Timestamp) {
+fn set_timer(queue: &Queue, key: &Key, schedule: &Schedule, now: Timestamp) {
     let waits = schedule.values().filter_map(|times| u32::try_from(times.renew.saturating_sub(now.as_second())).ok());
     if let Some(seconds) = waits.filter(|seconds| *seconds > 0).min() {
         let into_this_second = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());

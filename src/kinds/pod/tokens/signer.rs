@@ -42,6 +42,6 @@ pub fn outdated(cx: &Context) -> Vec<(Arc<str>, Origin)> {
 
 /// What the tenant shows, and how many pods have yet to get their tokens for it. Only the leader knows.
 pub fn progress(cx: &Context) -> Option<(String, usize)> {
-    let are_listed = cx.caches.all_copies(Kind::SECRET).iter().all(|(_, secrets)| secrets.is_trusted());
+    let are_listed = cx.caches.all_copies(Kind::SECRET).iter().all(|(_, secrets)| secrets.is_current());
     (cx.is_leading() && are_listed).then(|| (shown(cx), outdated(cx).len()))
 }

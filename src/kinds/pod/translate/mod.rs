@@ -20,6 +20,7 @@ pub use policy::admit;
 use super::references;
 use crate::api::Kind;
 use crate::translate::json::{at, each_mut, items, put, take, text};
+use crate::translate::references::ephemeral_claim;
 use crate::translate::{Desired, Rules, marks, names, sent};
 use serde_json::{Value, json};
 
@@ -71,19 +72,6 @@ pub fn desired(rules: &Rules, pod: &Value, surroundings: Surroundings<'_>) -> De
     eviction::apply(pod, &mut copy);
     sent::seal(&mut copy, parts);
     Desired { copy, removed }
-}
-
-/// The claims that a pod mounts, each with whether it is a generic ephemeral volume's.
-pub fn claims(pod: &Value) -> Vec<(String, bool)> {
-    let claim = |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
-        Some(name) => Some((name.to_owned(), false)),
-        None => volume.get("ephemeral").map(|_| (ephemeral_claim(text(&pod["metadata"]["name"]), volume), true)),
-    };
-    items(&pod["spec"]["volumes"]).iter().filter_map(claim).collect()
-}
-
-fn ephemeral_claim(pod_name: &str, volume: &Value) -> String {
-    format!("{pod_name}-{}", text(&volume["name"]))
 }
 
 /// The tenant's controller makes an ephemeral volume's claim. The super cluster's must not make a second.

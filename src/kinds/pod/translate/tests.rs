@@ -121,21 +121,17 @@ fn updated(live: &Value, pod: &Value) -> Value {
 }
 
 #[test]
-fn what_the_basis_leaves_out_calls_for_no_update() {
+fn a_binding_and_a_status_call_for_no_update() {
     let mut pod = rich_pod();
     // An API server binds no pod that has gates.
     ["nodeName", "schedulingGates"].iter().for_each(|field| drop(take(at(&mut pod, "spec"), field)));
     let mut live = translated(&pod).copy;
-    let settled = update::basis(&pod, &live);
     for object in [&mut pod, &mut live] {
         for path in ["spec/nodeName", "status/phase", "metadata/resourceVersion"] {
             *at(object, path) = "changed".into();
         }
     }
-    assert_eq!((update::basis(&pod, &live), &updated(&live, &pod)), (settled, &live));
-
-    *at(&mut live, "metadata/labels/added") = "by the super cluster".into();
-    assert_ne!(update::basis(&pod, &live), settled);
+    assert_eq!(updated(&live, &pod), live);
 }
 
 /// JSON of any shape, in the words that translation looks for.
@@ -229,7 +225,6 @@ proptest! {
         prop_assert_eq!(&updated(&live, &described), &live);
 
         for (pointer, mut value) in updates {
-            let settled = update::basis(&pod, &live);
             let (parent, step) = pointer.rsplit_once('/').unwrap();
             if step == "-" {
                 sprinkle(&mut value, &mut count, &content);
@@ -242,7 +237,6 @@ proptest! {
             }
             let next = updated(&live, &pod);
             prop_assert_ne!(&next, &live, "{}", pointer);
-            prop_assert_ne!(update::basis(&pod, &live), settled, "{}", pointer);
             prop_assert_eq!(unknown_fields(&next, ""), unknown_fields(&pod, ""), "{}", pointer);
             live = next;
         }
@@ -260,7 +254,7 @@ proptest! {
     fn no_json_makes_translation_panic(pod in damaged_pod(), other in damaged_pod(), noise in any_json()) {
         let rules = Rules::example();
         for (pod, other) in [(&pod, &other), (&noise, &other), (&pod, &noise)] {
-            let _ = (admit(&rules.policy, pod), claims(pod), references::of(pod));
+            let _ = (admit(&rules.policy, pod), crate::translate::references::claims_of(pod), references::of(pod));
             let copy = translated(pod).copy;
             prop_assert_eq!(&copy["spec"]["automountServiceAccountToken"], false);
             updated(&copy, other);

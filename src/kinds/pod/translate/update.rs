@@ -1,14 +1,11 @@
 //! The changes that Kubernetes allows on a live pod. Each starts from the live copy, so a webhook's additions stay.
 
 use super::scheduling::NODE_TERMS;
-use crate::translate::json::{array, at, each_mut, fields, find, fingerprint, items, overlay, put, retain, take, text};
+use crate::translate::json::{array, at, each_mut, find, fingerprint, items, overlay, put, retain, take, text};
 use crate::translate::pieces::Splitting;
 use crate::translate::sent::{self, Sent, UNSETTLED};
-use foldhash::quality::RandomState;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
-use std::sync::LazyLock;
 
 const LISTS: [&str; 2] = ["initContainers", "containers"];
 /// These can change only while the pod has scheduling gates.
@@ -50,23 +47,6 @@ pub fn has_same_images(copy: &Value, pod: &Value) -> bool {
     containers.all(|container| sent_image(container) == Some(&fingerprint(&container["image"])))
         && items(&copy["spec"]["containers"]).iter().filter_map(sent_image).count()
             == items(&pod["spec"]["containers"]).len()
-}
-
-/// Stays the same for as long as the updates of this copy from this pod would: binding and status do not count.
-pub fn basis(pod: &Value, live: &Value) -> u64 {
-    // Seeded at random, so that a tenant cannot hide a change behind an equal hash.
-    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-    HASHER.hash_one([pod, live].map(basis_fields))
-}
-
-/// Whether two versions of a pod give the same [`basis`].
-pub fn has_same_basis(one: &Value, other: &Value) -> bool {
-    basis_fields(one) == basis_fields(other)
-}
-
-fn basis_fields(pod: &Value) -> [Vec<(&String, &Value)>; 2] {
-    [("metadata", "resourceVersion"), ("spec", "nodeName")]
-        .map(|(part, ignored)| Vec::from_iter(fields(&pod[part]).filter(|(name, _)| *name != ignored)))
 }
 
 /// Which parts differ between what was sent and what is desired.

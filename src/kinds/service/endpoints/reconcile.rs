@@ -3,11 +3,11 @@
 use super::pod_addresses;
 use super::translate;
 use crate::api::{Kind, Object};
-use crate::engine::{Priority, Topic};
+use crate::engine::Priority;
 use crate::kinds::service::slice_labels::Labels;
 use crate::kinds::service::{api_server, leftovers};
 use crate::sync::down::{self, Pair};
-use crate::sync::slot::{self, Slot, Unlisted};
+use crate::sync::slot::{self, Slot};
 use crate::sync::{Job, Result, both};
 use crate::translate::json::{each, is_blank, text};
 use crate::translate::pieces::Splitting;
@@ -32,7 +32,7 @@ pub async fn reconcile(job: &Job) -> Result {
 async fn slice_pair(job: &Job) -> Result<Option<Pair>> {
     // The cache leaves out a slice that has been handed to a controller, although it exists.
     if job.original().await?.is_none_or(|original| Labels::of(&original).is_managed()) {
-        let Slot::Ours(copy) = slot::find(job, &job.key, false, Unlisted::Wait).await? else { return Ok(None) };
+        let Slot::Ours(copy) = slot::find(job, &job.key, false).await? else { return Ok(None) };
         let live = job.cx.tenant.get(job.key.kind, &job.key.namespace, &job.key.name).await?;
         if live.is_some_and(|live| *live.uid == copy.of && Labels::of(&live).is_managed()) {
             return Ok(copy.cache.delete(&copy.object, None).await.map(|()| None)?);
@@ -92,8 +92,8 @@ async fn allowed_addresses(job: &Job, pair: &Pair) -> Result<(BTreeSet<IpAddr>, 
     if let Some(copy) = pair.copy.as_ref().filter(|_| is_api) {
         servers.extend(translate::addresses(&copy.object.value()?));
     }
-    if !others.is_subset(&servers) && !job.cx.caches.are_copies_listed(Kind::POD) {
-        return Err(job.wait_for(Topic::Listed(Kind::POD, "".into())));
+    if !others.is_subset(&servers) {
+        job.require_all_current(Kind::POD)?;
     }
     allowed.extend(others.intersection(&servers));
     Ok((allowed, versions.map(drop).map_err(Into::into)))

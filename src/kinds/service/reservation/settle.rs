@@ -5,7 +5,7 @@ use crate::api::{self, Kind, Object};
 use crate::engine::{Cache, Key, Priority};
 use crate::kinds::quota::reservations as budget;
 use crate::kinds::service::translate::{cluster_ip, working_addresses};
-use crate::sync::slot::{self, Unlisted};
+use crate::sync::slot::{self};
 use crate::sync::write::{self, Part};
 use crate::sync::{Context, Feature, Job, Result, Seen};
 use crate::translate::json::{at, take};
@@ -53,14 +53,14 @@ pub fn has_copy(cx: &Context, key: &Key) -> bool {
 /// Comes before all else in a Service's run, and also with the flag off, for what an earlier run has left.
 pub async fn settle(job: &Job) -> Result {
     let original = job.original().await?;
-    let Some(cache) = slot::cache(job, Kind::SERVICE, original.is_some(), Unlisted::Wait)? else { return Ok(()) };
+    let Some(cache) = slot::cache(job, Kind::SERVICE, original.is_some())? else { return Ok(()) };
     for name in [&*job.key.name, &record::spare_name(&job.key.name)] {
         // The tenant's watch can be ahead of this one. The copy would then be refused the room that is kept for it.
         let is_unseen = cache.peek(&cache.scope.namespace, name).is_none();
         if is_unseen && budget::has_room(&job.cx, &job.key.sibling(Kind::SERVICE, name)) {
             cache.doubt(&cache.scope.namespace, name);
         }
-        let found = cache.current(&cache.scope.namespace, name).await?;
+        let found = cache.get(&cache.scope.namespace, name).await?;
         let Some(held) = found.filter(|it| record::holder(&job.cx, it).as_deref() == Some(&job.key.name)) else {
             continue;
         };

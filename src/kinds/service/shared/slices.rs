@@ -1,7 +1,7 @@
 //! The endpoints of a headless share. The tenant gets a slice for each of the source's, with only what DNS would tell.
 
-use crate::api::{Kind, Object};
-use crate::engine::{Key, Scope, Topic};
+use crate::api::{Collection, Kind, Object};
+use crate::engine::Key;
 use crate::kinds::service::slice_labels::{Labels, MANAGER, SERVICE, SHARED};
 use crate::sync::write::{self, Part};
 use crate::sync::{Context, Job, Result, Seen, Share, both, one_object};
@@ -33,9 +33,9 @@ fn selector(share: &Share) -> String {
 pub async fn follow(cx: &Context) {
     let follow = async |share: &Share| {
         bell(cx, &share.key()).notified().await;
-        let all = Scope { field_selector: None, page_size: 16, ..Scope::of_one(KIND, &share.source.0, "") };
-        one_object::wake_on_any(cx, &cx.super_, Scope { label_selector: Some(selector(share)), ..all }, &share.key())
-            .await;
+        let (label_selector, one) = (Some(selector(share)), Collection::of_one(KIND, &share.source.0, ""));
+        let slices = Collection { label_selector, field_selector: None, page_size: 16, ..one };
+        one_object::wake_on_any(cx, &cx.super_, slices, &share.key()).await;
     };
     join_all(cx.settings.offers.shares.iter().filter(|share| share.kind == Kind::SERVICE).map(follow)).await;
 }
@@ -50,9 +50,7 @@ pub fn wake_share(cx: &Context, seen: &Seen<'_>) {
 pub async fn keep(job: &Job, service: &Object, is_headless: bool) -> Result {
     let (cx, key, cache) = (&*job.cx, &job.key, job.originals(KIND));
     let Some(share) = cx.settings.offers.share(key.kind, &key.namespace, &key.name) else { return Ok(()) };
-    if !cache.is_listed() {
-        return Err(job.wait_for(Topic::Listed(KIND, "".into())));
-    }
+    job.require_current(cache)?;
     let mut due = Vec::new();
     if is_headless {
         bell(cx, key).notify_one();

@@ -7,7 +7,7 @@ use crate::sync::context::catalog::{Catalog, Data};
 use crate::sync::context::job::Job;
 use crate::sync::error::{Error, Result};
 use crate::sync::flow::proof;
-use crate::sync::flow::slot::{self, OurCopy, Slot, Unlisted};
+use crate::sync::flow::slot::{self, OurCopy, Slot};
 use crate::sync::flow::write::{self, Part};
 use crate::sync::kind::inspect::Fit;
 use crate::sync::report;
@@ -61,7 +61,7 @@ pub async fn slot_for(job: &Job, original: Option<Original<'_>>) -> Result<Slot>
     if original.is_some_and(|original| original.is_released()) {
         return Ok(Slot::Empty);
     }
-    slot::find(job, &job.key, original.is_some(), Unlisted::Wait).await
+    slot::find(job, &job.key, original.is_some()).await
 }
 
 /// The live object that this job's names, and what is in its copy's place. A change to either wakes the job.
@@ -69,7 +69,7 @@ pub async fn look_up(job: &Job, named: &Key) -> Result<(Option<Object>, Slot)> {
     // Before the reads, so that a change during them is not missed.
     job.wake_on(named);
     let original = job.cx.tenant.get(named.kind, &named.namespace, &named.name).await?;
-    Ok((original, slot::find(job, named, true, Unlisted::AskServer).await?))
+    Ok((original, slot::find_now(job, named, true).await?))
 }
 
 /// A clone, a snapshot or a restore reads data just as a pod would, so it waits for the same. `fit` judges the source and

@@ -7,26 +7,18 @@ use crate::sync::context::job::Job;
 use crate::sync::context::shared::Context;
 use crate::sync::error::{Error, Result};
 use crate::sync::flow::slot::OurCopy;
-use crate::sync::watch::pairing;
-use std::cell::RefCell;
-use std::collections::HashMap;
-
-/// The UIDs of deleted originals of optional kinds, until their copies have gone. Once their definition has gone too,
-/// no read can confirm the deletion.
-#[derive(Default)]
-struct SeenDeleted(RefCell<HashMap<Key, Box<str>>>);
 
 /// Whether the copy of this sibling's original with this UID may go. Fails if that original may still be there.
 async fn find_fate(job: &Job, original: &Key, uid: &str) -> Result<Fate> {
     let holds_data = job.cx.catalog.data(original.kind).is_some();
-    let seen = job.cx.term_memory::<SeenDeleted>().0.borrow().get(original).cloned();
+    let seen = job.cx.term().seen_deleted.borrow().get(original).cloned();
     let mut fate = fate_of(uid, holds_data, seen.as_deref().map_or(Sign::NotCached, Sign::SeenDeleted));
     if fate == Fate::MustRead {
         let live = job.cx.tenant.get(original.kind, &original.namespace, &original.name).await?;
         fate = fate_of(uid, holds_data, Sign::Read(live.as_ref().map(|live| &*live.uid)));
     }
     match fate {
-        Fate::Keep | Fate::Delete => pairing::confirm_tenant(&job.cx).await.map(|()| fate),
+        Fate::Keep | Fate::Delete => Ok(job.cx.pairing.confirm_tenant().await.map(|()| fate)?),
         Fate::MustRead | Fate::Alive => Err(Error::Behind("the tenant's cache")),
     }
 }
@@ -49,10 +41,10 @@ pub async fn delete_orphan(job: &Job, copy: &OurCopy) -> Result<bool> {
 }
 
 pub(in crate::sync) fn saw_deletion(cx: &Context, key: Key, uid: &str) {
-    cx.term_memory::<SeenDeleted>().0.borrow_mut().insert(key, uid.into());
+    cx.term().seen_deleted.borrow_mut().insert(key, uid.into());
 }
 
 /// This key has no copy any more.
 pub(in crate::sync) fn forget(job: &Job) {
-    job.cx.term_memory::<SeenDeleted>().0.borrow_mut().remove(&job.key);
+    job.cx.term().seen_deleted.borrow_mut().remove(&job.key);
 }
