@@ -10,6 +10,7 @@ use crate::sync::{Admission, Context, Seen, super_namespace};
 use crate::translate::json::{items, text};
 use crate::translate::marks;
 use crate::translate::quantity::{Amounts, format_for_people};
+use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::Value;
 use std::cell::RefCell;
@@ -17,13 +18,20 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-pub const ADMISSION: Admission = Admission {
-    admit: |cx, key, write, intent| Box::pin(admit(cx, key, write, intent)),
-    undo: |cx, key| {
+pub struct Budget;
+
+#[async_trait(?Send)]
+impl Admission for Budget {
+    async fn admit(&self, cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Result<(), Error> {
+        admit(cx, key, write, intent).await
+    }
+
+    fn undo(&self, cx: &Context, key: &Key) {
         ledger(cx).borrow_mut().cancel(key);
         wake(cx);
-    },
-};
+    }
+}
+
 const REFUSAL: &str = "exceeded quota: --tenant-quota";
 /// How long a write waits for the count, before it is tried again later.
 pub const COUNT_PATIENCE: Duration = Duration::from_secs(2);

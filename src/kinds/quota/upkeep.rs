@@ -1,6 +1,6 @@
 //! Calls those who wait when there is room, and shows the tenant what it uses.
 
-use super::admit::{self, ADMISSION, is_counted};
+use super::admit::{self, Budget, is_counted};
 use super::cost::counted;
 use super::count;
 use super::ledger::RECALL;
@@ -39,7 +39,7 @@ pub fn declare(limits: &Amounts) -> Declaration {
     counted(limits).into_iter().fold(declaration, |declaration, kind| {
         declaration
             .watches_everywhere(kind)
-            .admits(kind, ADMISSION)
+            .admits(kind, &Budget)
             .on_change(Place::Copies, kind, count::copy_changed)
             .on_change(Place::Tenant, kind, admit::original_changed)
     })

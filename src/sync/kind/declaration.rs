@@ -15,7 +15,9 @@ use crate::sync::context::watch::Watch;
 use crate::sync::error::Result;
 use crate::translate::policy::Policy;
 use crate::translate::{marks, names};
+use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// An object in a cache.
@@ -42,30 +44,39 @@ impl Seen<'_> {
     }
 }
 
-/// Keeps a kind's memory current. It runs on a standby too.
-pub type OnChange = fn(&Context, &Seen<'_>, &Change<'_>);
-/// Adds the keys that an object may have work for: at each change, and for all objects after a list.
-pub type Wake = fn(&Context, &Seen<'_>);
-/// Hears of a whole cache: its kind and, for copies, its tenant namespace.
-pub type OnCache = fn(&Context, Kind, &Arc<str>);
+/// Keeps a kind's state current. It runs on a standby too.
+pub trait OnChange: Fn(&Context, &Seen<'_>, &Change<'_>) + 'static {}
+impl<F: Fn(&Context, &Seen<'_>, &Change<'_>) + 'static> OnChange for F {}
 
-type Admitting<'a> = LocalBoxFuture<'a, std::result::Result<(), api::Error>>;
+/// Adds the keys that an object may have work for: at each change, and for all objects after a list.
+pub trait Wake: Fn(&Context, &Seen<'_>) + 'static {}
+impl<F: Fn(&Context, &Seen<'_>) + 'static> Wake for F {}
+
+/// Hears of a whole cache: its kind and, for copies, its tenant namespace.
+pub trait OnCache: Fn(&Context, Kind, &Arc<str>) + 'static {}
+impl<F: Fn(&Context, Kind, &Arc<str>) + 'static> OnCache for F {}
 
 /// Stands before the super cluster's own admission. The key is that of the copy's original.
-#[derive(Clone, Copy)]
-pub struct Admission {
-    pub admit: for<'a> fn(&'a Context, &'a Key, Write<'a>, Intent) -> Admitting<'a>,
+#[async_trait(?Send)]
+pub trait Admission {
+    async fn admit(
+        &self,
+        cx: &Context,
+        key: &Key,
+        write: Write<'_>,
+        intent: Intent,
+    ) -> std::result::Result<(), api::Error>;
     /// An admitted write has certainly changed nothing.
-    pub undo: fn(&Context, &Key),
+    fn undo(&self, cx: &Context, key: &Key);
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(in crate::sync) enum Hook {
-    Admit(Admission),
-    Change(OnChange),
-    Wake(Wake),
-    List(OnCache),
-    FullQuota(OnCache),
+    Admit(&'static dyn Admission),
+    Change(Rc<dyn OnChange>),
+    Wake(Rc<dyn Wake>),
+    List(Rc<dyn OnCache>),
+    FullQuota(Rc<dyn OnCache>),
 }
 
 type Reconcile = Box<dyn for<'a> Fn(&'a Job) -> LocalBoxFuture<'a, Result>>;
@@ -138,7 +149,7 @@ impl Declaration {
 
     /// A cluster-scoped kind whose objects get mirrors in the tenant. A change to either wakes the key.
     pub fn up(kind: Kind, reconcile: impl AsyncFn(&Job) -> Result + Copy + 'static) -> Self {
-        let wake: Wake = |cx, seen| cx.queue.add(seen.key(Flow::Up), seen.priority);
+        let wake = |cx: &Context, seen: &Seen<'_>| cx.queue.add(seen.key(Flow::Up), seen.priority);
         Self::new(Flow::Up, kind, reconcile)
             .watches(Watch::of(Place::Super, kind))
             .watches(Watch::of(Place::Tenant, kind))
@@ -166,30 +177,30 @@ impl Declaration {
     }
 
     /// Has a say before each write of a copy of this kind.
-    pub fn admits(mut self, kind: Kind, admission: Admission) -> Self {
+    pub fn admits(mut self, kind: Kind, admission: &'static dyn Admission) -> Self {
         self.hooks.push((Place::Copies, kind, Hook::Admit(admission)));
         self
     }
 
-    pub fn on_change(mut self, place: Place, kind: Kind, hook: OnChange) -> Self {
-        self.hooks.push((place, kind, Hook::Change(hook)));
+    pub fn on_change(mut self, place: Place, kind: Kind, hook: impl OnChange) -> Self {
+        self.hooks.push((place, kind, Hook::Change(Rc::new(hook))));
         self
     }
 
-    pub fn wakes(mut self, place: Place, kind: Kind, hook: Wake) -> Self {
-        self.hooks.push((place, kind, Hook::Wake(hook)));
+    pub fn wakes(mut self, place: Place, kind: Kind, hook: impl Wake) -> Self {
+        self.hooks.push((place, kind, Hook::Wake(Rc::new(hook))));
         self
     }
 
     /// A list wakes the keys of its own kind's objects in both clusters. `hook` is for any others that rest on it.
-    pub fn after_list(mut self, place: Place, kind: Kind, hook: OnCache) -> Self {
-        self.hooks.push((place, kind, Hook::List(hook)));
+    pub fn after_list(mut self, place: Place, kind: Kind, hook: impl OnCache) -> Self {
+        self.hooks.push((place, kind, Hook::List(Rc::new(hook))));
         self
     }
 
     /// Runs each time that a quota refuses a copy of this kind.
-    pub fn on_full_quota(mut self, kind: Kind, hook: OnCache) -> Self {
-        self.hooks.push((Place::Copies, kind, Hook::FullQuota(hook)));
+    pub fn on_full_quota(mut self, kind: Kind, hook: impl OnCache) -> Self {
+        self.hooks.push((Place::Copies, kind, Hook::FullQuota(Rc::new(hook))));
         self
     }
 

@@ -28,7 +28,7 @@ impl Registry {
         let declarations = Vec::from_iter(common.into_iter().chain(kinds));
         let mut hooks: HashMap<(Place, Kind), Vec<Hook>> = HashMap::new();
         for (place, kind, hook) in declarations.iter().flat_map(|declaration| &declaration.hooks) {
-            hooks.entry((*place, *kind)).or_default().push(*hook);
+            hooks.entry((*place, *kind)).or_default().push(hook.clone());
         }
         let traits = |declarations: &[Declaration]| declarations.iter().filter_map(|it| it.traits).collect();
         let mut watches = Vec::from_iter(declarations.iter().flat_map(|it| it.watches.iter().copied()));

@@ -28,7 +28,7 @@ impl Router {
         self.registry.hooks(self.place, self.kind)
     }
 
-    fn admission(&self, name: &str) -> Option<(Admission, Rc<Context>, Key)> {
+    fn admission(&self, name: &str) -> Option<(&'static dyn Admission, Rc<Context>, Key)> {
         let admission =
             self.hooks().iter().find_map(|hook| if let Hook::Admit(it) = hook { Some(*it) } else { None })?;
         Some((admission, self.cx.upgrade()?, Key::down(self.kind, self.namespace.clone(), name)))
@@ -95,11 +95,11 @@ impl Observer for Router {
         intent: Intent,
     ) -> Option<LocalBoxFuture<'a, Result<(), api::Error>>> {
         let (admission, cx, key) = self.admission(name)?;
-        Some(Box::pin(async move { (admission.admit)(&cx, &key, write, intent).await }))
+        Some(Box::pin(async move { admission.admit(&cx, &key, write, intent).await }))
     }
 
     fn undo(&self, name: &str) {
-        self.admission(name).into_iter().for_each(|(admission, cx, key)| (admission.undo)(&cx, &key));
+        self.admission(name).into_iter().for_each(|(admission, cx, key)| admission.undo(&cx, &key));
     }
 }
 
