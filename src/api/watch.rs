@@ -16,6 +16,7 @@ use serde_json::Value;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
@@ -34,7 +35,8 @@ pub struct Collection {
     pub field_selector: Option<String>,
     /// Of the first page. The others go by the size of its objects.
     pub page_size: usize,
-    /// Its watch stands for all of the cluster's: if it fails or ends early, so does the epoch.
+    /// Its watch stands for all of the cluster's: if it fails or ends early, so does the epoch. Any other watch that
+    /// ends early is resumed, and ends the epoch only if that fails.
     ///
     /// A server that goes down ends every watch, but a healthy one also ends a watch that is read too slowly in a
     /// burst. Only a collection without bursts can tell the two apart.
@@ -63,7 +65,9 @@ impl Cluster {
             cluster: self.clone(),
             epoch,
             page_size: PageSize::starting_with(page_size),
-            shortest_watch: Duration::from_secs(if is_witness { seconds.into() } else { 0 }),
+            is_witness,
+            watch_time: Duration::from_secs(seconds.into()),
+            has_ended_early: AtomicBool::new(false),
             next_watch: Mutex::new(Instant::now()),
             failure: Mutex::default(),
         });
@@ -77,7 +81,7 @@ impl Cluster {
             page_size: None,
             ..Default::default()
         };
-        watcher::watcher(api, config).map_ok(Raw::unwrap).map_err(move |error| requests.cause_of(&error))
+        watcher::watcher(api, config).map_ok(Raw::unwrap).map_err(move |error| requests.failed(&error))
     }
 }
 
@@ -86,7 +90,10 @@ struct Requests {
     cluster: Cluster,
     epoch: Epoch,
     page_size: PageSize,
-    shortest_watch: Duration,
+    is_witness: bool,
+    watch_time: Duration,
+    /// Of the last watch that has ended.
+    has_ended_early: AtomicBool,
     next_watch: Mutex<Instant>,
     /// Kept here, since kube would pass it on only as text.
     failure: Mutex<Option<Error>>,
@@ -101,8 +108,8 @@ impl Requests {
             true => self.clone().changes(&uri).await,
             false => self.page(&uri).await,
         };
-        let chunks = chunks.map_err(|error| self.fail(error))?;
-        Ok(Response::new(StreamBody::new(chunks.map_ok(Frame::data).map_err(move |error| self.fail(error)).boxed())))
+        let chunks = chunks.map_err(|error| self.keep(error))?;
+        Ok(Response::new(StreamBody::new(chunks.map_ok(Frame::data).map_err(move |error| self.keep(error)).boxed())))
     }
 
     async fn page(&self, uri: &Uri) -> Result<Chunks, Error> {
@@ -122,18 +129,25 @@ impl Requests {
             let body = Limited::new(body, MAX_OBJECT_BYTES).collect().await.unwrap_or_default();
             return Err(Error::from_response(side, &Response::from_parts(head, body.to_bytes())));
         }
-        let due = began + self.shortest_watch;
-        let early_end = stream::once(async move { (Instant::now() < due).then_some(Err(Error::WatchEnded(side))) });
-        let chunks = body.into_data_stream().map_err(move |cause| self.cluster.unreachable(&self.epoch, cause));
-        Ok(chunks.chain(early_end.filter_map(std::future::ready)).boxed())
+        let requests = self.clone();
+        let chunks = body.into_data_stream().map_err(move |cause| requests.cluster.unreachable(&requests.epoch, cause));
+        let end = stream::once(async move {
+            let is_early = began.elapsed() < self.watch_time;
+            self.has_ended_early.store(is_early, Relaxed);
+            if is_early && self.is_witness { Err(Error::WatchEnded(side)) } else { Ok(Bytes::new()) }
+        });
+        Ok(chunks.chain(end).boxed())
     }
 
-    fn fail(&self, error: Error) -> &'static str {
+    fn keep(&self, error: Error) -> &'static str {
         *self.failure.lock() = Some(error);
         "the request failed"
     }
 
-    fn cause_of(&self, error: &watcher::Error) -> Error {
+    fn failed(&self, error: &watcher::Error) -> Error {
+        if self.has_ended_early.load(Relaxed) {
+            self.epoch.end();
+        }
         let side = self.cluster.side;
         self.failure.lock().take().unwrap_or_else(|| match error {
             watcher::Error::WatchError(status) => Error::on_behalf_of(side, status.code, status.message.clone()),

@@ -50,20 +50,10 @@ async fn after_a_restart_only_a_new_pod_goes_ahead_of_the_list_of_copies() {
 }
 
 #[tokio::test]
-async fn after_an_outage_the_list_of_namespaces_goes_first_and_a_new_pod_waits_for_none() {
-    // A new term needs that list before any write, so a restart that outlasts the Lease shows nothing.
-    for _ in 0..5 {
-        if outage_within_one_term().await {
-            return;
-        }
-    }
-    panic!("each restart of the API server took longer than the Lease lasts");
-}
-
-async fn outage_within_one_term() -> bool {
+async fn after_an_outage_the_list_of_namespaces_goes_first_and_a_new_pod_waits_for_no_other() {
     let rig = Rig::isolated(PlaneSpec::default(), PlaneSpec::default()).await;
     let proxy = rig.super_.proxy();
-    let syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).start().await;
     let ns = rig.namespace("outage").await;
     ns.tenant.create(SECRET, content(SECRET, "app", "1")).await;
     ns.tenant.create(POD, pod("old")).await;
@@ -82,13 +72,6 @@ async fn outage_within_one_term() -> bool {
     let before = proxy.requests().len();
     rig.super_.resume(Component::ApiServer).await;
     ns.tenant.create(POD, pod("new")).await;
-    let is_copied = eventually("the pod is copied, or the term has ended", async || {
-        let is_copied = ns.super_.find(POD, "new").await.is_some();
-        ensure(is_copied || syncer.log().contains("stopped leading"), "neither").map(|()| is_copied)
-    });
-    if !is_copied.await {
-        return false;
-    }
     ns.super_.delete(SECRET, "app").await;
     failing.wait_hits(2).await;
     let mut early = proxy.requests().split_off(before);
@@ -97,9 +80,13 @@ async fn outage_within_one_term() -> bool {
     early.retain(|it| it.at < stopped + Duration::from_secs(30));
     assert!(early.is_empty(), "{early:#?}");
 
+    assert_eq!(ns.super_.find(POD, "new").await, None, "a restore may have undone its namespace's set-up");
+
+    let held = proxy.inject(Fault::Hold, |it| it.is("list", POD) || it.is("list", SECRET) || it.is("list", CONFIG_MAP));
     drop(failing);
+    ns.super_.wait_exists(POD, "new").await;
+    drop(held);
     ns.super_.wait_exists(SECRET, "app").await;
-    true
 }
 
 fn reader(name: &str) -> Pod {
@@ -149,7 +136,7 @@ async fn once_a_watch_has_failed_no_pod_goes_on_what_the_cache_says_of_a_copy() 
     }
 }
 
-/// Without a watch to break, only the server's absence tells of a restore.
+/// Without a watch of the copies to break, only that of the namespaces tells of a restore.
 #[tokio::test]
 async fn no_verdict_outlasts_an_outage_that_comes_while_the_copies_are_not_watched() {
     let rig = Rig::private(PlaneSpec::default()).await;
@@ -173,6 +160,15 @@ async fn no_verdict_outlasts_an_outage_that_comes_while_the_copies_are_not_watch
     ns.super_.wait_exists(POD, "failing").await;
     assert!(outage.hits() < 30, "{} attempts have had no pause between them", outage.hits());
     drop(outage);
+    let (cut, before) =
+        (proxy.inject(Fault::CutWatch, |request| request.is("watch", NAMESPACE)), proxy.requests().len());
+    rig.super_.patch(NAMESPACE, &ns.super_name, json!({"metadata": {"annotations": {"poke": "1"}}})).await;
+    cut.wait_hits(1).await;
+    drop(cut);
+    eventually("the namespaces are listed again", async || {
+        ensure(proxy.requests().split_off(before).iter().any(|it| it.is("list", NAMESPACE)), "not yet")
+    })
+    .await;
 
     ns.tenant.create(CLAIM, claim("data")).await;
     ns.super_.wait_exists(POD, "waiting").await;

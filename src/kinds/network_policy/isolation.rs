@@ -72,14 +72,15 @@ fn is_labelled_rightly(cx: &Context, pod: &Object, copy: &Object) -> bool {
         && !opening::lacks_label(cx, pod, copy)
 }
 
-/// The pods in a namespace whose copies lack their label, or may lose it to a write that is under way.
+/// The pods in a namespace whose copies lack their label, or may come to lack it by a write that is under way.
 pub fn mislabelled(cx: &Context, namespace: &Arc<str>) -> Vec<Key> {
     let Some(copies) = cx.caches.copies(Kind::POD, namespace) else { return Vec::new() };
     let is_due = |pod: &Rc<Object>| {
-        copies.peek(&copies.scope.namespace, &pod.name).is_some_and(|copy| {
-            let is_its_own = marks::origin(&cx.rules.tenant, Kind::POD, &copy).is_some_and(|it| it.uid == *pod.uid);
-            is_its_own && !(copies.knows(&copy.namespace, &copy.name) && is_labelled_rightly(cx, pod, &copy))
-        })
+        let is_its_own =
+            |copy: &Object| marks::origin(&cx.rules.tenant, Kind::POD, copy).is_some_and(|it| it.uid == *pod.uid);
+        let copy = copies.peek(&copies.scope.namespace, &pod.name);
+        !copies.knows(&copies.scope.namespace, &pod.name)
+            || copy.is_some_and(|copy| is_its_own(&copy) && !is_labelled_rightly(cx, pod, &copy))
     };
     let pods = cx.caches.originals(Kind::POD).in_namespace(namespace).into_iter().filter(is_due);
     pods.map(|pod| Key::down(Kind::POD, namespace.clone(), pod.name.clone())).collect()

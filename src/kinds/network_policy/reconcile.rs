@@ -1,10 +1,11 @@
 //! A policy's copy, and the labels of the pods that it isolates.
 
 use super::{barrier, set_up, translate};
-use crate::api::Kind;
-use crate::sync::{Error, Job, Result, down, ordering, report};
+use crate::api::{Kind, Object};
+use crate::sync::{Error, Job, Result, down, ordering, report, slot};
 use crate::translate::event::Reason;
 use crate::translate::marks::Marks;
+use crate::translate::names;
 
 const KIND: Kind = Kind::NETWORK_POLICY;
 
@@ -18,6 +19,11 @@ pub async fn reconcile(job: &Job) -> Result {
 /// A refused update is not sent in pieces: a selector must never meet another version's rules.
 async fn send(job: &Job) -> Result {
     let cx = &*job.cx;
+    slot::cache(job, KIND, false)?;
+    if job.original().await?.is_some_and(|original| !is_copied(job, &original)) {
+        // A late watch can show a policy that was deleted before a pod which has gone ahead since.
+        job.live_original().await?;
+    }
     let exists = job.original().await?.is_some();
     if !exists {
         // Before the copy goes, for the same reason.
@@ -35,6 +41,12 @@ async fn send(job: &Job) -> Result {
         report::event(job, &pair.original, Reason::NoEffect, message).await;
     }
     Ok(())
+}
+
+fn is_copied(job: &Job, original: &Object) -> bool {
+    let copy = job.cx.caches.peek_copy(KIND, &original.namespace, &names::copy_name(KIND, &original.name));
+    let pair = copy.and_then(|copy| copy.value().ok().zip(original.value().ok()));
+    pair.is_some_and(|(copy, original)| translate::is_made_from(&copy, &original))
 }
 
 /// Whether some policy is not the syncer's, and allows anything.

@@ -77,6 +77,13 @@ pub fn pass_on(job: &Job, key: Key) {
     add_to_backlog(&job.cx, key, age);
 }
 
+/// Ends this run's part in the backlog: it has carried out the earlier writes, or has been refused.
+pub fn leave_backlog(job: &Job, refusal: Option<String>) {
+    if job.cx.term().backlog.borrow_mut().end_run(&job.key, refusal) {
+        job.cx.queue.announce(&job.key);
+    }
+}
+
 /// What in the backlog holds this job's pod, which must follow all writes that were known at `time`.
 pub fn backlog_before(job: &Job, time: Instant, need: impl Fn(&Key) -> Need) -> Option<Hold> {
     job.cx.term().backlog.borrow().hold(time, job.basis.began(), need)

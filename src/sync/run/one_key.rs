@@ -8,6 +8,7 @@ use crate::sync::context::caches::Place;
 use crate::sync::context::job::Job;
 use crate::sync::context::super_namespace;
 use crate::sync::error::{Error, Result};
+use crate::sync::flow::ordering;
 use crate::sync::kind::declaration::Hook;
 use crate::sync::report;
 use prometheus_client::metrics::counter::Counter;
@@ -83,9 +84,7 @@ fn update_backlog(job: &Job, result: &Result) {
         }
         (Err(_), None) => return,
     };
-    if job.cx.term().backlog.borrow_mut().end_run(&job.key, refusal) {
-        job.cx.queue.announce(&job.key);
-    }
+    ordering::leave_backlog(job, refusal);
 }
 
 fn retry(job: &Job, error: &Error) -> Outcome {

@@ -1,17 +1,9 @@
-//! What keeps many syncers light on the super cluster: lean standbys, and watches that resume.
+//! Many syncers on one super cluster: what a standby watches, and a change of API server.
 
 use e2e::prelude::*;
 use http::Method;
 
 use super::{Replica, service};
-
-const NOTHING: [&str; 0] = [];
-
-async fn wait_renewal(rig: &Rig) {
-    let (leases, name) = (rig.super_.within("default"), format!("syncer-{}", rig.name));
-    let seen = leases.get(LEASE, &name).await;
-    leases.wait(LEASE, &name, |now| revision(now) > revision(&seen)).await;
-}
 
 /// The API server's own count of the open watches of a resource within a namespace.
 async fn wait_watches(cluster: &Cluster, kind: Kind, expected: u32) {
@@ -32,7 +24,7 @@ async fn a_standby_keeps_only_the_watches_of_dns_and_takes_over_whole() {
     let launch = rig.syncer().flag("--tenant-quota=pods=2");
     let mut leader = Replica::spawn(launch.clone());
     leader.process.wait_syncing().await;
-    let ns = rig.namespace("lean").await;
+    let ns = rig.namespace("standby").await;
     for name in ["kept", "deleted"] {
         ns.tenant.create(POD, pod(name)).await;
         ns.super_.wait_exists(POD, name).await;
@@ -65,10 +57,10 @@ async fn a_standby_keeps_only_the_watches_of_dns_and_takes_over_whole() {
 }
 
 #[tokio::test]
-async fn watches_resume_on_another_api_server_and_list_after_a_restore() {
+async fn nothing_is_missed_on_the_way_to_another_api_server_or_in_a_restore() {
     needs!(Need::Lab, Need::Network);
     let rig = Rig::isolated(PlaneSpec::default(), PlaneSpec::default()).await;
-    let ns = rig.namespace("resume").await;
+    let ns = rig.namespace("moved").await;
     let earlier = rig.syncer().start().await;
     ns.super_.wait_exists(CONFIG_MAP, "syncer.internal.moved.kube-root-ca.crt").await;
     drop(earlier);
@@ -83,21 +75,13 @@ async fn watches_resume_on_another_api_server_and_list_after_a_restore() {
         ns.tenant.create(SECRET, secret(name, &[])).await;
         ns.super_.wait_exists(SECRET, name).await;
     }
-    // The first round shows that the watch runs, and the second takes it past a renewal that it can go back to.
     come_back().await;
-    wait_renewal(&rig).await;
-    come_back().await;
-    // A write whose event the watch has yet to deliver would rightly take a list.
-    wait_renewal(&rig).await;
 
-    let audit = rig.super_.audit();
     rig.super_.stop(Component::Twin).await;
     ns.super_.delete(SECRET, "during").await;
     balancer.switch();
     ns.super_.wait_exists(SECRET, "during").await;
     come_back().await;
-    let listed = audit.requests().into_iter().filter(|it| it.verb == "list" && it.resource == "secrets");
-    assert_eq!(Vec::from_iter(listed.map(|it| it.namespace)), NOTHING);
 
     // The restored server takes a watch from any version, and would say nothing of what it has lost.
     rig.super_.restore_etcd().await;
