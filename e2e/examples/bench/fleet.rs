@@ -16,8 +16,7 @@ const PODS: usize = 50;
 const SETTLE: Duration = Duration::from_secs(5);
 const IDLE_WINDOW: Duration = Duration::from_secs(65);
 const LEASE_WINDOW: Duration = Duration::from_secs(30);
-/// An API server tells a quiet watch how far it has come once a minute.
-const BOOKMARK_WINDOW: Duration = Duration::from_secs(90);
+/// Longer than a syncer puts off any list.
 const RELIST_WINDOW: Duration = Duration::from_secs(40);
 
 /// A small tenant: five namespaces of its own, with a Secret and ten pods each.
@@ -90,7 +89,7 @@ pub async fn measure(stage: &Stage, tenants: usize) -> Value {
         })
         .await;
     }
-    sleep(BOOKMARK_WINDOW).await;
+    sleep(RELIST_WINDOW).await;
 
     let each = |total: f64| rounded(total / tenants as f64);
     let audit = rig.super_.audit();
@@ -116,13 +115,12 @@ pub async fn measure(stage: &Stage, tenants: usize) -> Value {
         rounded(start.elapsed().as_secs_f64())
     };
     let lists = |audit: Audit| {
-        let (mut by_second, mut proofs) = (BTreeMap::<i64, usize>::new(), 0);
+        let mut by_second = BTreeMap::<i64, usize>::new();
         for list in audit.requests().iter().filter(|request| request.verb == "list") {
             *by_second.entry(list.at.as_second()).or_default() += 1;
-            proofs += usize::from(list.resource == "leases");
         }
         let all: usize = by_second.values().sum();
-        json!({"per_tenant": each(all as f64), "of_them_of_the_lease": each(proofs as f64), "most_in_a_second": by_second.values().max()})
+        json!({"per_tenant": each(all as f64), "most_in_a_second": by_second.values().max()})
     };
 
     // Each server in turn, with time for the other to take the load.
@@ -132,7 +130,7 @@ pub async fn measure(stage: &Stage, tenants: usize) -> Value {
         rig.super_.stop(server).await;
         rig.super_.resume(server).await;
         let seconds = new_pod(step).await;
-        sleep(BOOKMARK_WINDOW).await;
+        sleep(RELIST_WINDOW).await;
         figures["rolling_restart"][step] = json!({"lists": lists(audit), "new_pod_in_all_s": seconds});
     }
 

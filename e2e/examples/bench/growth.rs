@@ -15,6 +15,35 @@ pub async fn measure(stage: &Stage) -> Value {
     json!({"pod_beside_services": services, "unreferenced_copy_beside_pods": unreferenced})
 }
 
+/// The syncer's CPU time for one pod, where each policy of its namespace selects an application of its own.
+pub async fn policies(stage: &Stage) -> Value {
+    let (rig, mut costs) = (&stage.rig, [0.0; 2]);
+    let syncer = rig.syncer().flag("--sync=networkpolicies").start().await;
+    let (originals, both) = (namespace(&rig.tenant, "policies").await, rig.existing_namespace("policies"));
+    let policy = |index: usize| {
+        let app = |index: usize| json!({"matchLabels": {"app": format!("app-{index}")}});
+        let spec = json!({"podSelector": app(index), "ingress": [{"from": [{"podSelector": app(index + 1)}]}]});
+        json!({"metadata": {"name": format!("p{index}"), "labels": {"made-by": "bench"}}, "spec": spec})
+    };
+    for ((earlier, count), cost) in [(0, 10), (10, 1000)].into_iter().zip(&mut costs) {
+        in_parallel(count - earlier, async |index| originals.create(NETWORK_POLICY, policy(earlier + index)).await)
+            .await;
+        wait_count(&both.super_, NETWORK_POLICY, "made-by=bench", count).await;
+        *cost = cpu_ms_per_pod(stage, &syncer, &originals, &format!("among-{count}")).await;
+    }
+    let [few, many] = costs;
+    json!({"cpu_ms_per_pod": {"among_10": rounded(few), "among_1000": rounded(many)}, "ratio": rounded(many / few)})
+}
+
+async fn cpu_ms_per_pod(stage: &Stage, syncer: &Syncer, originals: &Client, prefix: &str) -> f64 {
+    sleep(SETTLE).await;
+    let cpu = process::cpu(syncer);
+    for index in 0..PODS {
+        stage.one_pod(originals, &format!("{prefix}-{index}")).await;
+    }
+    (process::cpu(syncer) - cpu).as_secs_f64() * 1000.0 / PODS as f64
+}
+
 async fn wait_count(copies: &Client, kind: Kind, labels: &str, count: usize) {
     eventually_within(Duration::from_secs(600), format!("there are {count} of {kind:?}"), async || {
         let found = copies.try_list(kind, labels).await?.len();
@@ -32,12 +61,7 @@ async fn pod_beside_services(stage: &Stage, sizes: [usize; 2]) -> [f64; 2] {
         let service = |index: usize| merged(named(&format!("s{index}")), json!({"spec": {"ports": [{"port": 80}]}}));
         in_parallel(services, async |index| drop(originals.create(SERVICE, service(index)).await)).await;
         wait_count(&stage.rig.existing_namespace(&name).super_, SERVICE, "", services).await;
-        sleep(SETTLE).await;
-        let cpu = process::cpu(&syncer);
-        for index in 0..PODS {
-            stage.one_pod(&originals, &format!("{name}-{index}")).await;
-        }
-        *cost = (process::cpu(&syncer) - cpu).as_secs_f64() * 1000.0 / PODS as f64;
+        *cost = cpu_ms_per_pod(stage, &syncer, &originals, &name).await;
     }
     costs
 }

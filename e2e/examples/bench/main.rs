@@ -1,6 +1,8 @@
 //! The benchmark behind `hack/bench`. `docs/operator/performance.md` explains each figure.
 
+mod against;
 mod bulk;
+mod cost;
 mod crowds;
 mod dns;
 mod features;
@@ -14,12 +16,15 @@ mod yardstick;
 
 use clap::{Parser, ValueEnum};
 use serde_json::{Map, Value};
+use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Scenario {
     /// Latency, a burst and a restart, beside direct writes and beside the bare requests that any syncer needs
     Yardstick,
+    /// The syncer's own part of that, and its writes at rest, in a shorter run
+    Cost,
     /// Latency and idle memory with the optional features on
     Features,
     /// Ten times the burst
@@ -36,6 +41,8 @@ enum Scenario {
     Dns,
     /// A pod beside 1,000 Services, and many unreferenced copies
     Growth,
+    /// A pod among 10 NetworkPolicies, and among 1,000
+    Policies,
     /// A pod beside namespaces whose webhook hangs, and a caller beside idle ones
     Crowds,
     /// Input at and past each limit, under a memory cap
@@ -54,32 +61,52 @@ struct Arguments {
     /// The size of the fleet
     #[arg(long, default_value_t = 100)]
     tenants: usize,
+    /// Another binary to measure in turn with this one
+    #[arg(long)]
+    against: Option<PathBuf>,
+    /// How often each of the two is measured
+    #[arg(long, default_value_t = 1, requires = "against", value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
     /// What to measure [default: everything]
     scenarios: Vec<Scenario>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Arguments { pods, tenants, scenarios } = Arguments::parse();
+    let Arguments { pods, tenants, against, rounds, scenarios } = Arguments::parse();
     for scenario in if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios } {
         let name = format!("{scenario:?}").to_lowercase();
-        eprintln!("measuring: {name}");
-        let stage = stage::Stage::start().await;
-        let figures = match scenario {
-            Scenario::Yardstick => yardstick::measure(&stage, pods).await,
-            Scenario::Features => features::measure(&stage).await,
-            Scenario::Scale => bulk::scale(&stage, pods).await,
-            Scenario::Namespaces => bulk::namespaces(&stage).await,
-            Scenario::Secrets => bulk::secrets(&stage).await,
-            Scenario::Fairness => bulk::fairness(&stage).await,
-            Scenario::Idle => fleet::idle(&stage).await,
-            Scenario::Dns => dns::measure(&stage).await,
-            Scenario::Growth => growth::measure(&stage).await,
-            Scenario::Crowds => crowds::measure(&stage).await,
-            Scenario::Limits => limits::measure(&stage).await,
-            Scenario::Fleet => fleet::measure(&stage, tenants).await,
+        let figures = match &against {
+            Some(other) => {
+                let sizes = [format!("--pods={pods}"), format!("--tenants={tenants}")];
+                against::measure(&name, &sizes, other, rounds.into()).await
+            }
+            None => {
+                eprintln!("measuring: {name}");
+                measure(*scenario, pods, tenants).await
+            }
         };
         println!("{}", Value::from(Map::from_iter([(name, figures)])));
+    }
+}
+
+async fn measure(scenario: Scenario, pods: usize, tenants: usize) -> Value {
+    let stage = stage::Stage::start().await;
+    match scenario {
+        Scenario::Yardstick => yardstick::measure(&stage, pods).await,
+        Scenario::Cost => cost::measure(&stage, pods).await,
+        Scenario::Features => features::measure(&stage).await,
+        Scenario::Scale => bulk::scale(&stage, pods).await,
+        Scenario::Namespaces => bulk::namespaces(&stage).await,
+        Scenario::Secrets => bulk::secrets(&stage).await,
+        Scenario::Fairness => bulk::fairness(&stage).await,
+        Scenario::Idle => fleet::idle(&stage).await,
+        Scenario::Dns => dns::measure(&stage).await,
+        Scenario::Growth => growth::measure(&stage).await,
+        Scenario::Policies => growth::policies(&stage).await,
+        Scenario::Crowds => crowds::measure(&stage).await,
+        Scenario::Limits => limits::measure(&stage).await,
+        Scenario::Fleet => fleet::measure(&stage, tenants).await,
     }
 }
 

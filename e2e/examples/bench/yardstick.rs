@@ -85,7 +85,7 @@ async fn latencies(stage: &Stage, script: &mut Script<'_>, direct: &Client, sync
 }
 
 /// Writes a Secret and at once a pod that reads it. Counts the pods that got there first.
-async fn overtaken(stage: &Stage, synced: &Client, rotate: bool) -> usize {
+pub async fn overtaken(stage: &Stage, synced: &Client, rotate: bool) -> usize {
     let race = async |index| {
         let mark = format!("{}-{index}", if rotate { "rotated" } else { "new" });
         if rotate {
