@@ -13,6 +13,8 @@ struct Options {
     seed: Option<u32>,
     #[arg(long, default_value_t = 0)]
     minutes: u32,
+    #[arg(long, default_value_t = 0, conflicts_with_all = ["crashes", "kind"])]
+    faults: usize,
     #[arg(long, requires = "minutes")]
     soak: bool,
     #[arg(long, conflicts_with_all = ["seed", "minutes", "soak"])]
@@ -23,10 +25,12 @@ struct Options {
 }
 
 impl Options {
-    /// The first seed, and each next one for as long as there is time.
-    fn seeds(&self, start: Instant) -> impl Iterator<Item = u64> {
-        let first = u64::from(self.seed.unwrap_or_else(|| rand::random_range(0..1_000_000)));
-        (first..).take_while(move |seed| *seed == first || start.elapsed() < Duration::from_secs(60) * self.minutes)
+    fn seeds(&self) -> impl Iterator<Item = u64> {
+        u64::from(self.seed.unwrap_or_else(|| rand::random_range(0..1_000_000)))..
+    }
+
+    fn is_enough(&self, start: Instant, total: &Tally) -> bool {
+        start.elapsed() >= Duration::from_secs(60) * self.minutes && total.faults() >= self.faults
     }
 }
 
@@ -66,13 +70,16 @@ async fn crashes(stage: &Stage, total: &mut Tally) -> Result<(), String> {
 
 async fn seeds(stage: &mut Stage, options: &Options, total: &mut Tally) -> Result<(), String> {
     let (start, mut samples) = (Instant::now(), Vec::new());
-    for seed in options.seeds(start) {
+    for seed in options.seeds() {
         let (tally, summary) = stage.run(seed).await.map_err(|failure| failure.to_string())?;
         total.merge(&tally);
         let sample = stage.sample().await;
         let held = sample.map(|it| format!("; {} KiB, {} tasks, {} sockets", it.kib, it.tasks, it.sockets));
         println!("{:>5} s  seed {seed}: {summary}{}", start.elapsed().as_secs(), held.unwrap_or_default());
         samples.extend(sample);
+        if options.is_enough(start, total) {
+            break;
+        }
     }
     if options.soak {
         println!("{}", growth(&samples).map_err(|figures| format!("the soak is not flat\n{figures}"))?);
@@ -82,10 +89,13 @@ async fn seeds(stage: &mut Stage, options: &Options, total: &mut Tally) -> Resul
 
 async fn seeds_on_kind(stage: &mut KindStage, options: &Options, total: &mut Tally) -> Result<(), String> {
     let start = Instant::now();
-    for seed in options.seeds(start) {
+    for seed in options.seeds() {
         let (tally, summary) = stage.run(seed).await.map_err(|failure| failure.to_string())?;
         total.merge(&tally);
         println!("{:>5} s  seed {seed}: {summary}", start.elapsed().as_secs());
+        if options.is_enough(start, total) {
+            break;
+        }
     }
     Ok(())
 }

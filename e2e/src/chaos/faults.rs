@@ -116,7 +116,7 @@ impl Weather {
 }
 
 /// The first page of a list that a watch follows. Only those lists of the syncer name an empty version.
-fn fills_a_cache(request: &ApiRequest) -> bool {
+pub fn fills_a_cache(request: &ApiRequest) -> bool {
     request.verb == "list" && !is_later_page(request) && request.query.split('&').any(|pair| pair == "resourceVersion=")
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::kinds::{Kind, NAMESPACE};
+use crate::kinds::{Kind, NAMESPACE, NETWORK_POLICY};
 use crate::objects::{secret_value, text, uid};
 use crate::rig::TENANT_LABEL;
 
@@ -16,6 +16,8 @@ use crate::rig::TENANT_LABEL;
 pub const VERSION: &str = "version";
 /// What the meddler writes over a value.
 pub const MEDDLED: &str = "meddled";
+/// The ConfigMap in which the syncer shows the tenant its budget.
+pub const BUDGET_REPORT: &str = "syncer.internal.quota";
 const ROOT_CA: &str = "kube-root-ca.crt";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,6 +134,13 @@ pub struct Calm {
     pub limit: Duration,
 }
 
+/// How many pods may have copies, from a time on.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub from: Duration,
+    pub pods: usize,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub tenant: String,
@@ -144,6 +153,7 @@ pub struct History {
     /// When the user asked for a deletion with no grace period, for timelines.
     pub forced: Vec<(Duration, Id)>,
     pub calms: Vec<Calm>,
+    pub budget: Option<Budget>,
     /// The faults, for timelines.
     pub notes: Vec<(Duration, String)>,
 }
@@ -213,8 +223,8 @@ impl History {
         let mut copy = Id { side: Side::Super, ..original.clone() };
         let namespace = if original.is(NAMESPACE) { &mut copy.name } else { &mut copy.namespace };
         *namespace = format!("{}--{namespace}", self.tenant);
-        if copy.name == ROOT_CA {
-            copy.name = format!("syncer.internal.moved.{ROOT_CA}");
+        if copy.name == ROOT_CA || copy.is(NETWORK_POLICY) {
+            copy.name = format!("syncer.internal.moved.{}", copy.name);
         }
         copy
     }

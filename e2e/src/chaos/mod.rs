@@ -18,6 +18,7 @@ mod platform;
 mod record;
 mod report;
 mod servers;
+mod setback;
 mod slips;
 mod soak;
 mod stage;

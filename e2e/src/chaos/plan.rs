@@ -8,16 +8,20 @@ use rand::{Rng, SeedableRng};
 
 use super::faults::{Network, Strike};
 use super::history::Side;
-use super::workload::{ACCOUNT_TOKEN, NAMESPACES, Operation, TAKEN_NAME, Use, Verb};
+use super::workload::{ACCOUNT_TOKEN, NAMESPACES, Operation, POLICIES, TAKEN_NAME, Use, Verb};
 use crate::kinds::*;
 
 const ROUNDS: usize = 120;
+/// Before a snapshot, between it and its restore, and after that.
+const SETBACK_ROUNDS: [usize; 3] = [10, 15, 30];
+/// The budget during the restores. The workload wants about twice as many.
+pub const MOST_PODS: usize = 6;
 const PODS: [&str; 6] = ["p0", "p1", "p2", "p3", "p4", "p5"];
 const SECRETS: [&str; 2] = ["s0", "s1"];
 const CONFIG_MAPS: [&str; 2] = ["c0", "c1"];
 const CLAIMS: [&str; 2] = ["d0", "d1"];
 
-/// The one slow event of a seed, chosen by its last digit.
+/// The one slow event of a seed's first part, chosen by its last digit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Theme {
     Plain,
@@ -90,7 +94,6 @@ pub enum Act {
 
 pub fn script(seed: u64, theme: Theme, kills: bool) -> Vec<Act> {
     let (mut random, mut script) = (StdRng::seed_from_u64(seed), Vec::new());
-    let side = |random: &mut StdRng| if random.random() { Side::Tenant } else { Side::Super };
     let landmarks = [random.random_range(15..35), random.random_range(50..70), random.random_range(80..100)];
     for round in 0..ROUNDS {
         script.extend(match (theme, landmarks.iter().position(|landmark| *landmark == round)) {
@@ -106,18 +109,73 @@ pub fn script(seed: u64, theme: Theme, kills: bool) -> Vec<Act> {
             (Theme::Slips, Some(step)) => Some(Act::Slip(Slip::ALL[step])),
             _ => None,
         });
-        if random.random_bool(0.02) && kills && theme != Theme::FrozenLeader {
-            script.push(Act::Kill);
-        }
-        script.push(Act::Strike(strike(side(&mut random), &mut random)));
-        script.extend(operations(&mut random).into_iter().map(Act::User));
-        if random.random_bool(0.2) {
-            let kind = pick(&mut random, &[POD, POD, POD, SECRET, SECRET, SECRET, CONFIG_MAP, SERVICE, CLAIM]);
-            script.push(Act::Meddle { kind, pick: random.random_range(0..1000), delete: random.random_bool(0.6) });
-        }
-        script.push(Act::Pause(Duration::from_millis(random.random_range(0..100))));
+        script.extend(plain_round(&mut random, kills && theme != Theme::FrozenLeader));
     }
     script
+}
+
+/// A restore of one cluster, and what goes on around it.
+#[derive(Debug, PartialEq)]
+pub struct Setback {
+    pub side: Side,
+    /// The namespace whose copies are listed late afterwards.
+    pub late: &'static str,
+    pub before: Vec<Act>,
+    /// From the snapshot on.
+    pub lost: Vec<Act>,
+    pub after: Vec<Act>,
+}
+
+/// The second part of every seed, in which the user also writes policies.
+pub fn setbacks(seed: u64, kills: bool) -> [Setback; 2] {
+    let mut random = StdRng::seed_from_u64(seed.rotate_left(32));
+    let sides = if seed.is_multiple_of(2) { [Side::Tenant, Side::Super] } else { [Side::Super, Side::Tenant] };
+    sides.map(|side| {
+        let [before, lost, after] =
+            SETBACK_ROUNDS.map(|rounds| (0..rounds).flat_map(|_| policy_round(&mut random, kills)).collect());
+        Setback { side, late: pick(&mut random, &NAMESPACES), before, lost, after }
+    })
+}
+
+fn plain_round(random: &mut StdRng, kills: bool) -> Vec<Act> {
+    let mut round = Vec::from_iter((random.random_bool(0.02) && kills).then_some(Act::Kill));
+    round.push(Act::Strike(strike(side(random), random)));
+    round.extend(operations(random).into_iter().map(Act::User));
+    if random.random_bool(0.2) {
+        let kind = pick(random, &[POD, POD, POD, SECRET, SECRET, SECRET, CONFIG_MAP, SERVICE, CLAIM]);
+        round.push(Act::Meddle { kind, pick: random.random_range(0..1000), delete: random.random_bool(0.6) });
+    }
+    round.push(Act::Pause(Duration::from_millis(random.random_range(0..100))));
+    round
+}
+
+fn policy_round(random: &mut StdRng, kills: bool) -> Vec<Act> {
+    let mut round = Vec::new();
+    if random.random_bool(0.4) {
+        let verb = if random.random_bool(0.3) { Verb::Delete } else { Verb::Put };
+        let (namespace, name) = (pick(random, &NAMESPACES), pick(random, &POLICIES));
+        round.push(Act::Strike(Strike { kind: Some(NETWORK_POLICY), ..strike(side(random), random) }));
+        round.push(Act::User(Operation {
+            verb,
+            kind: NETWORK_POLICY,
+            namespace,
+            name,
+            uses: Vec::new(),
+            variant: false,
+        }));
+    }
+    round.extend(plain_round(random, kills));
+    // A list from the past can hide any copy, and no syncer could count or label that.
+    for act in &mut round {
+        if let Act::Strike(Strike { network: network @ Network::Stale, .. }) = act {
+            *network = Network::Cut;
+        }
+    }
+    round
+}
+
+fn side(random: &mut StdRng) -> Side {
+    if random.random() { Side::Tenant } else { Side::Super }
 }
 
 fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
@@ -193,7 +251,7 @@ mod tests {
 
     #[test]
     fn a_seed_always_gives_the_same_script_and_another_seed_another() {
-        let of = |seed| script(seed, Theme::of(seed), true);
+        let of = |seed| (script(seed, Theme::of(seed), true), setbacks(seed, true));
         assert_eq!(of(4), of(4));
         assert_ne!(of(4), of(14));
     }

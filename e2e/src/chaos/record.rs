@@ -17,7 +17,7 @@ use crate::objects::{name, revision, text};
 use crate::proxy::Exchange;
 use crate::watch::{Action, Change, Watch};
 
-const ON_BOTH_SIDES: [Kind; 7] = [NAMESPACE, POD, SECRET, CONFIG_MAP, SERVICE, CLAIM, VOLUME];
+const ON_BOTH_SIDES: [Kind; 8] = [NAMESPACE, POD, SECRET, CONFIG_MAP, SERVICE, CLAIM, VOLUME, NETWORK_POLICY];
 const TICK: Duration = Duration::from_millis(10);
 
 pub struct Recorder {

@@ -60,14 +60,16 @@ pub async fn snapshot(cluster: &Cluster) {
     cluster.resume(ApiServer).await;
 }
 
-pub async fn restore(cluster: &Cluster, side: Side, recorder: &Recorder) {
-    recorder.set_blind(side == Side::Tenant);
+pub async fn restore(cluster: &Cluster, side: Side, recorders: &[&Recorder]) {
+    recorders.iter().for_each(|recorder| recorder.set_blind(side == Side::Tenant));
     stop(cluster).await;
-    recorder.end_era(side);
+    recorders.iter().for_each(|recorder| recorder.end_era(side));
     cluster.change_etcd_data(Restore).await;
     serve(cluster).await;
-    recorder.begin_era(side).await;
-    recorder.set_blind(false);
+    for recorder in recorders {
+        recorder.begin_era(side).await;
+        recorder.set_blind(false);
+    }
     cluster.resume(Controllers).await;
 }
 

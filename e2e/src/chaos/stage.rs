@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::future::{join_all, select_all};
 
 use super::check::check;
-use super::history::Side;
-use super::plan::{self, Theme};
+use super::history::{Budget, Side};
+use super::plan::{self, MOST_PODS, Theme};
 use super::tally::Tally;
 use super::tenant::{Run, Tenant};
-use super::{node, servers};
+use super::{node, servers, setback};
 use crate::cluster::Cluster;
+use crate::syncer::Launch;
 
 const TENANTS: [&str; 2] = ["one", "two"];
 const QUIET: Duration = Duration::from_secs(2);
@@ -70,7 +71,7 @@ impl Stage {
             (Mode::Soak, Theme::FrozenLeader | Theme::Slips) => Theme::Plain,
             (_, theme) => theme,
         };
-        // Only the first tenant's recorder would know of the restore.
+        // A theme is the first tenant's alone, so no other's recorder would know of this restore.
         let is_alone = theme == Theme::Restore(Side::Super);
         let count = if self.mode == Mode::Campaign && seed.is_multiple_of(3) && !is_alone { 2 } else { 1 };
         if self.tenants.len() < count {
@@ -88,11 +89,19 @@ impl Stage {
         let quiet = if seed.is_multiple_of(10) { LONG_QUIET } else { QUIET };
         let settled = during(&runs, async {
             join_all(runs.iter().zip(&scripts).map(|(run, script)| run.play(script))).await;
-            let times = join_all(runs.iter().map(|run| run.settle(quiet))).await;
-            let slowest = times.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max();
+            // Before the restores, whose lists would mend whatever the syncer has missed.
+            let first = settle(&runs, quiet).await?;
+            if self.mode == Mode::Campaign {
+                join_all(runs.iter().map(|run| impose_budget(run, seed))).await;
+            }
+            let [own, other] = [seed, !seed].map(|seed| plan::setbacks(seed, self.mode == Mode::Campaign));
+            for (own, other) in own.iter().zip(&other) {
+                setback::play(&runs, &[own, other]).await;
+            }
+            let second = settle(&runs, QUIET).await?;
             join_all(runs.iter().map(|run| run.clear(seed % 2 == 1))).await;
-            join_all(runs.iter().map(|run| run.settle(SHORT_QUIET))).await;
-            slowest
+            settle(&runs, SHORT_QUIET).await;
+            Some(first.max(second))
         })
         .await;
 
@@ -108,9 +117,26 @@ impl Stage {
     }
 }
 
-async fn start_syncers(tenant: &Tenant, seed: u64, theme: Theme) {
+/// The time that the slowest took, if all have come to agree.
+async fn settle(runs: &[Run<'_>], quiet: Duration) -> Option<Duration> {
+    let times = join_all(runs.iter().map(|run| run.settle(quiet))).await;
+    times.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+fn launch(tenant: &Tenant, seed: u64) -> Launch {
     // A short timeout in every other ten, so that faults outlast it.
-    let launch = tenant.launch().flags((seed % 20 >= 10).then_some("--dependency-timeout=1s"));
+    tenant.launch().flags((seed % 20 >= 10).then_some("--dependency-timeout=1s"))
+}
+
+/// Replaces the syncers, which must be at rest, with one that has a budget.
+async fn impose_budget(run: &Run<'_>, seed: u64) {
+    run.tenant.syncers.lock().iter().for_each(|syncer| run.look_for_panics(syncer));
+    run.recorder.history().budget = Some(Budget { from: run.recorder.now(), pods: MOST_PODS });
+    run.tenant.start_syncer(launch(run.tenant, seed).flag(format!("--tenant-quota=pods={MOST_PODS}"))).await;
+}
+
+async fn start_syncers(tenant: &Tenant, seed: u64, theme: Theme) {
+    let launch = launch(tenant, seed);
     if theme == Theme::FrozenLeader { tenant.start_replicas(launch).await } else { tenant.start_syncer(launch).await }
 }
 

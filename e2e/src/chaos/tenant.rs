@@ -15,11 +15,11 @@ use super::node::Kubelets;
 use super::plan::Act;
 use super::record::Recorder;
 use super::workload::{self, NAMESPACES};
-use super::{calm, node, servers};
+use super::{calm, node, servers, setback};
 use crate::ban::Ban;
 use crate::cluster::Cluster;
 use crate::kinds::*;
-use crate::proxy::{Fault, Proxy};
+use crate::proxy::Proxy;
 use crate::rig::Rig;
 use crate::syncer::{Launch, Syncer};
 use crate::wait::{ensure, eventually};
@@ -50,7 +50,7 @@ impl Tenant {
 
     pub fn launch(&self) -> Launch {
         let [tenant, super_] = self.proxies.each_ref().map(Proxy::kubeconfig);
-        self.rig.syncer().tenant_kubeconfig(tenant).super_kubeconfig(super_)
+        self.rig.syncer().tenant_kubeconfig(tenant).super_kubeconfig(super_).flag("--sync=networkpolicies")
     }
 
     pub async fn start_syncer(&self, launch: Launch) {
@@ -184,13 +184,7 @@ impl Run<'_> {
                 recorder.note("a snapshot is taken");
                 servers::snapshot(self.cluster(side)).await;
             }
-            Act::Restore(side) => {
-                self.fault(&format!("older snapshot: {side:?}"));
-                // The recorder must see the restored state before the syncer changes it.
-                self.weather.lock().lift(None);
-                let _kept_out = proxies[side as usize].inject(Fault::Refuse(503), |_| true);
-                servers::restore(self.cluster(side), side, recorder).await;
-            }
+            Act::Restore(side) => setback::restore(std::slice::from_ref(self), side).await,
             Act::HalveDeletions(true) => {
                 let bans = self.ban_second_steps().await;
                 *self.bans.lock() = bans;
@@ -235,7 +229,7 @@ impl Run<'_> {
         calm::clear(&self.recorder).await;
     }
 
-    fn cluster(&self, side: Side) -> &Cluster {
+    pub fn cluster(&self, side: Side) -> &Cluster {
         if side == Side::Tenant { &self.tenant.rig.tenant } else { &self.tenant.rig.super_ }
     }
 

@@ -18,6 +18,8 @@ pub const NAMESPACES: [&str; 2] = ["red", "blue"];
 pub const ACCOUNT_TOKEN: &str = "robot-token";
 /// In the first namespace, the super cluster has a Secret of this name that is not the tenant's.
 pub const TAKEN_NAME: &str = "taken";
+/// A policy that isolates all pods of its namespace for ingress, and one for egress.
+pub const POLICIES: [&str; 2] = ["in", "out"];
 const ACCOUNT: &str = "robot";
 /// On all that the user makes. Its value changes with each write.
 pub const LABEL: &str = "chaos";
@@ -85,6 +87,7 @@ impl Operation {
             SECRET if self.name != ACCOUNT_TOKEN => secret(self.name, &[(VERSION, &version)]),
             CONFIG_MAP => config_map(self.name, &[(VERSION, &version)]),
             SERVICE => json!({"spec": {"ports": [{"port": port}]}}),
+            NETWORK_POLICY if self.name == POLICIES[0] => json!({"spec": {"ingress": [{"ports": [{"port": port}]}]}}),
             _ => json!({}),
         }
     }
@@ -100,6 +103,10 @@ impl Operation {
             CLAIM => json!({"spec": {
                 "accessModes": ["ReadWriteMany"], "storageClassName": CLASS, "resources": {"requests": {"storage": "1Gi"}},
             }}),
+            NETWORK_POLICY => {
+                let way = if self.name == POLICIES[0] { "Ingress" } else { "Egress" };
+                json!({"spec": {"podSelector": {}, "policyTypes": [way]}})
+            }
             JOB => merged(objects::job(self.pod(kubelets)), json!({"spec": {"completions": 2, "backoffLimit": 0}})),
             _ => self.pod(kubelets).into(),
         };
@@ -150,7 +157,7 @@ pub async fn create_namespace(tenant: &Client, namespace: &str) {
 
 /// Deletes all that the user has made in the namespaces.
 pub async fn clear(tenant: &Client) {
-    for kind in [JOB, POD, SECRET, CONFIG_MAP, SERVICE, CLAIM] {
+    for kind in [JOB, POD, SECRET, CONFIG_MAP, SERVICE, CLAIM, NETWORK_POLICY] {
         for namespace in NAMESPACES {
             let path = format!("{}?labelSelector={LABEL}", kind.path(Some(namespace)));
             let deleted =

@@ -3,10 +3,15 @@
 use e2e::chaos::{Mode, Platform, Stage, Tally};
 use e2e::prelude::*;
 
-const EXPECTED: [&str; 5] = [
+const EXPECTED: [&str; 10] = [
     "fault: lost reply",
     "fault: held watch",
     "fault: throttled page",
+    "fault: older snapshot: Tenant",
+    "fault: older snapshot: Super",
+    "checked: policies before pods",
+    "checked: isolation labels before pods",
+    "checked: pods under the budget",
     "checked: projected tokens",
     "checked: deletions of copies",
 ];

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Findings, Invariant, needs};
-use crate::chaos::history::{History, Id, Position, Side, Step, is_deleting, is_finished, origin};
-use crate::kinds::{CLAIM, CONFIG_MAP, NAMESPACE, POD, SECRET, SERVICE, VOLUME};
+use super::{Findings, Invariant, needs, policies};
+use crate::chaos::history::{BUDGET_REPORT, History, Id, Position, Side, Step, is_deleting, is_finished, origin};
+use crate::kinds::{CLAIM, CONFIG_MAP, NAMESPACE, NETWORK_POLICY, POD, SECRET, SERVICE, VOLUME};
 use crate::objects::{is_ready, items, text, uid};
 
 type Verdict = Result<(), &'static str>;
@@ -27,7 +27,7 @@ pub fn check(history: &History, findings: &mut Findings) {
 /// Each name about which the two sides differ at a time.
 pub fn disagreements(history: &History, at: Duration) -> Vec<(Id, &'static str)> {
     let (moment, mut found) = (Moment { history, at }, Vec::new());
-    for kind in [NAMESPACE, SECRET, CONFIG_MAP, SERVICE, CLAIM, POD, VOLUME] {
+    for kind in [NAMESPACE, SECRET, CONFIG_MAP, SERVICE, CLAIM, POD, VOLUME, NETWORK_POLICY] {
         let originals = history.present(Side::Tenant, kind, at).map(|(id, object)| (id, moment.original(id, object)));
         let copies = history.present(Side::Super, kind, at).filter(|(_, object)| history.is_copy(object));
         let verdicts = originals.chain(copies.map(|(id, object)| (id, moment.copy(id, object))));
@@ -59,6 +59,9 @@ impl Moment<'_> {
     }
 
     fn original(&self, id: &Id, original: &Value) -> Verdict {
+        if id.name == BUDGET_REPORT {
+            return Ok(());
+        }
         if id.is(VOLUME) {
             let claim = &original["spec"]["claimRef"];
             let id = Id::new(Side::Tenant, CLAIM, text(&claim["namespace"]), text(&claim["name"]));
@@ -73,6 +76,7 @@ impl Moment<'_> {
         require(has_labels || id.is(NAMESPACE), "the labels differ")?;
         match id.resource.as_str() {
             "secrets" | "configmaps" => require(copy["data"] == original["data"], "the data differ"),
+            "networkpolicies" => require(policies::is_copy_of(copy, original), "the rules differ"),
             "services" => service(original, copy),
             "persistentvolumeclaims" => {
                 require(is_held(original) || is_deleting(original) || is_kept, "it lacks the finalizer")?;
@@ -98,13 +102,16 @@ impl Moment<'_> {
         require(excused, "it has no copy")
     }
 
-    /// Whether a pod that has not started lacks a claim, or a token Secret, that only a person can provide.
+    /// Whether a pod that has not started lacks what only a person can provide: a claim, a token Secret, or room.
     fn waits(&self, id: &Id, pod: &Value) -> bool {
         let lacks_claim = needs::claims(pod)
             .map(|name| id.sibling(CLAIM, name))
             .any(|id| self.state(&id).is_none_or(|claim| is_deleting(claim) || self.copy_of(&id, claim).is_none()));
         let lacks_token = needs::at_token_path(pod).is_some_and(|name| self.state(&id.sibling(SECRET, name)).is_none());
-        pod["status"]["startTime"].is_null() && (lacks_claim || lacks_token && self.reported(pod, "WaitingForToken"))
+        // A create whose outcome is unknown keeps its room for over a minute, so the budget need not look full.
+        let lacks_room = pod["status"].to_string().contains("exceeded quota: --tenant-quota");
+        pod["status"]["startTime"].is_null()
+            && (lacks_claim || lacks_room || lacks_token && self.reported(pod, "WaitingForToken"))
     }
 
     fn is_mounted(&self, claim: &Id) -> bool {
@@ -120,6 +127,10 @@ impl Moment<'_> {
         let container = "/status/containerStatuses/0/containerID";
         let same = ["/spec/nodeName", "/status/phase", container].map(|path| pod.pointer(path) == copy.pointer(path));
         require(same == [true; 3] && is_ready(pod) == is_ready(copy), "the status differs")?;
+        let mut policies = self.history.present(Side::Tenant, NETWORK_POLICY, self.at);
+        let is_isolated =
+            policies.all(|(it, policy)| it.namespace != id.namespace || policies::is_isolated_by(copy, policy));
+        require(is_isolated, "its copy is not under a policy")?;
         let has_tokens = needs::projected_tokens(pod, copy).all(|(name, key)| {
             let secret = self.state(&self.history.copy_id(&id.sibling(SECRET, name)));
             secret.is_some_and(|secret| needs::holds_token(secret, key, uid(pod)))

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::{Findings, Invariant, needs};
-use crate::chaos::history::{History, Id, Position, Side, Step, Write, is_deleting, is_finished, origin};
+use crate::chaos::history::{
+    BUDGET_REPORT, History, Id, Position, Side, Step, Write, is_deleting, is_finished, origin,
+};
 use crate::kinds::{CLAIM, NAMESPACE, NODE, POD, SECRET, VOLUME};
 use crate::objects::{condition, name, uid};
 
@@ -110,7 +112,7 @@ fn was_deleted(life: &[&Step]) -> bool {
 
 fn deletes_no_original(history: &History, write: &Write) -> Result<(), &'static str> {
     let (id, Some(end)) = (&write.target, victim(history, write)?) else { return Ok(()) };
-    if id.is(VOLUME) || id.is(NODE) {
+    if id.is(VOLUME) || id.is(NODE) || id.name == BUDGET_REPORT {
         return Ok(());
     }
     let (copy_id, original) = (history.copy_id(id), uid(&end.object));

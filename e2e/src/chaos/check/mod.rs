@@ -1,11 +1,13 @@
-//! The five invariants, as pure functions of a [`History`]. `docs/contributor/testing.md` defines them.
+//! The six invariants, as pure functions of a [`History`]. `docs/contributor/testing.md` defines them.
 
 mod agreement;
+mod budget;
 mod harm;
 mod inside;
 mod needs;
 mod once;
 mod order;
+mod policies;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -25,6 +27,7 @@ pub enum Invariant {
     NoGoingBack,
     NoHarm,
     Convergence,
+    WithinBudget,
 }
 
 #[derive(Debug)]
@@ -68,7 +71,9 @@ impl Findings {
 
 pub fn check(history: &History) -> Findings {
     let mut findings = Findings::default();
-    for invariant in [order::check, inside::check, once::check, harm::check, agreement::check] {
+    for invariant in
+        [order::check, policies::check, inside::check, once::check, harm::check, agreement::check, budget::check]
+    {
         invariant(history, &mut findings);
     }
     findings

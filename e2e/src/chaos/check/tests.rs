@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Invariant::{self, *};
 use super::{check, timeline};
-use crate::chaos::history::{Calm, History, Id, MEDDLED, Position, Side, Step, Write};
+use crate::chaos::history::{Budget, Calm, History, Id, MEDDLED, Position, Side, Step, Write};
 use crate::kinds::*;
 use crate::objects::{TOKEN_DIRECTORY, merged, name, uid};
 
@@ -153,6 +153,51 @@ fn reader() -> Value {
 
 fn event(reason: &str, message: &str) -> Value {
     object("e", json!({"involvedObject": {"uid": "uid-p"}, "reason": reason, "message": message}))
+}
+
+fn policy(port: u16) -> Value {
+    object("in", json!({"spec": {"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": port}]}]}}))
+}
+
+fn policys_copy(port: u16) -> Value {
+    merged(copy(NETWORK_POLICY, &policy(port)), json!({"metadata": {"name": "syncer.internal.moved.in"}}))
+}
+
+fn isolated(pod: &Value) -> Value {
+    merged(copy(POD, pod), json!({"metadata": {"labels": {"syncer.internal/isolated": "ingress"}}}))
+}
+
+#[test]
+fn a_pod_before_an_earlier_policy_or_label_breaks_the_second() {
+    let (new, old) = (object("new", json!({})), object("old", json!({"status": {"phase": "Running"}})));
+    let in_force = || {
+        let mut story = Story::new();
+        story.copied(POD, &old).tenant(NETWORK_POLICY, &policy(1));
+        story.super_(NETWORK_POLICY, &policys_copy(1)).super_(POD, &isolated(&old));
+        story
+    };
+    let ends = |story: &mut Story, broken: &[_]| story.tenant(POD, &new).super_(POD, &isolated(&new)).breaks(broken);
+    ends(&mut in_force(), &[]);
+    ends(in_force().tenant(NETWORK_POLICY, &policy(2)), &[NoOvertaking]);
+    ends(in_force().tenant_deletes(NETWORK_POLICY, &policy(1)), &[NoOvertaking]);
+    ends(in_force().restore_super(NETWORK_POLICY, &policys_copy(1), true), &[NoOvertaking]);
+    ends(in_force().restore_super(POD, &copy(POD, &old), false), &[NoOvertaking]);
+    in_force().copied(POD, &new).breaks(&[NoOvertaking]);
+    // A later policy holds no pod.
+    in_force().tenant(POD, &new).tenant(NETWORK_POLICY, &policy(2)).super_(POD, &isolated(&new)).is_sound();
+}
+
+#[test]
+fn a_pod_beyond_the_budget_breaks_the_sixth() {
+    let (first, second) = (object("first", json!({})), object("second", json!({})));
+    let with_room = || {
+        let mut story = Story::new();
+        story.history.budget = Some(Budget { from: Duration::ZERO, pods: 1 });
+        story.copied(POD, &first).tenant_deletes(POD, &first).syncer_deletes(Side::Super, POD, &copy(POD, &first));
+        story
+    };
+    with_room().copied(POD, &second).is_sound();
+    with_room().restore_super(POD, &copy(POD, &first), false).copied(POD, &second).breaks(&[WithinBudget]);
 }
 
 #[test]

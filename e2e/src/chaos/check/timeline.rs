@@ -54,6 +54,8 @@ fn describe(history: &History, step: &Step) -> String {
         Some(format!("r{}.{} uid={}", step.position.era, step.position.revision, short(uid(object)))),
         history.is_copy(object).then(|| format!("of={}", short(origin(object)))),
         value(object, VERSION).map(|version| format!("version={version}")),
+        object.pointer("/spec/ingress/0/ports/0/port").map(|port| format!("port={port}")),
+        object["metadata"]["labels"]["syncer.internal/isolated"].as_str().map(|ways| format!("isolated={ways}")),
         object.pointer("/spec/nodeName").and_then(Value::as_str).map(str::to_owned),
         object.pointer("/status/phase").and_then(Value::as_str).map(str::to_owned),
         object["metadata"].get("finalizers").map(Value::to_string),

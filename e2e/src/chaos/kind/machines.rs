@@ -14,7 +14,7 @@ pub struct Machines {
     /// The namespace of the syncers and of the tenant's control plane.
     pub home: Client,
     pub control_plane: String,
-    workers: [String; 2],
+    pub workers: [String; 2],
 }
 
 impl Machines {
@@ -51,14 +51,9 @@ impl Machines {
 
     /// Sends SIGKILL to a container, and waits until the kubelet has a new one ready.
     pub async fn kill(&self, pod: &Value, container: &str) {
-        let status = |pod: &Value| {
-            let all = ["initContainerStatuses", "containerStatuses"].map(|list| items(&pod["status"][list]));
-            all.concat().into_iter().find(|status| status["name"] == container).unwrap_or_default()
-        };
-        let old = status(pod)["containerID"].take();
-        let id = text(&old).trim_start_matches("containerd://");
+        let id = container_id(pod, container);
         Self::on(node_of(pod), &format!("ctr -n k8s.io tasks kill -s KILL {id}")).run().await;
-        let is_back = |pod: &Value| status(pod)["containerID"] != old && status(pod)["ready"] == true;
+        let is_back = |pod: &Value| container_id(pod, container) != id && status(pod, container)["ready"] == true;
         self.super_.within(text(&pod["metadata"]["namespace"])).wait(POD, crate::objects::name(pod), is_back).await;
     }
 
@@ -72,6 +67,15 @@ impl Machines {
         }
         lines
     }
+}
+
+fn status(pod: &Value, container: &str) -> Value {
+    let all = ["initContainerStatuses", "containerStatuses"].map(|list| items(&pod["status"][list]));
+    all.concat().into_iter().find(|status| status["name"] == container).unwrap_or_default()
+}
+
+pub fn container_id(pod: &Value, container: &str) -> String {
+    text(&status(pod, container)["containerID"]).trim_start_matches("containerd://").to_owned()
 }
 
 pub fn node_of(pod: &Value) -> &str {

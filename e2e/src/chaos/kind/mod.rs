@@ -3,6 +3,7 @@
 mod audit;
 mod machines;
 mod outages;
+mod restore;
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -14,9 +15,9 @@ use self::machines::Machines;
 use self::outages::Outage;
 use super::calm;
 use super::check::check;
-use super::history::Side;
+use super::history::{Budget, Side};
 use super::node::{self, Kubelets};
-use super::plan::{self, Act, Theme};
+use super::plan::{self, Act, MOST_PODS, Theme};
 use super::record::Recorder;
 use super::stage::Failure;
 use super::tally::Tally;
@@ -61,6 +62,9 @@ impl KindStage {
         for (audit, side) in self.audits.iter().zip([Side::Tenant, Side::Super]) {
             audit.observe(recorder.observer(side));
         }
+        if upgrade.is_none() {
+            recorder.history().budget = Some(Budget { from: Duration::ZERO, pods: MOST_PODS });
+        }
         let background = async {
             tokio::select! { never = recorder.run() => never, never = node::run(&recorder, Kubelets::Real) => never }
         };
@@ -80,7 +84,9 @@ impl KindStage {
         tally.add("seeds", 1);
         let [pods, reports, deletions] = ["pods' copies", "containers' own reports", "deletions of copies"]
             .map(|what| tally.get(&format!("checked: {what}")));
-        if [pods, reports, deletions].contains(&0) {
+        let others =
+            ["policies before pods", "pods under the budget"].map(|what| tally.get(&format!("checked: {what}")));
+        if [pods, reports, deletions].contains(&0) || others.contains(&0) {
             return Err(Failure(format!("seed {seed} has checked nothing:\n{tally}")));
         }
         Ok((tally, format!("{outages:?}, {pods} pods, {reports} reports, agreed after {settled:.1?}")))
@@ -97,37 +103,67 @@ impl KindStage {
             is_over.set(true);
             tally
         };
-        let (mut tally, operations) = tokio::join!(strike, self.work(seed, recorder, &is_over));
+        let script = plan::script(seed, Theme::Plain, false);
+        let acts = script.iter().cycle().take_while(|_| !is_over.get());
+        let (mut tally, operations) = tokio::join!(strike, work(acts, recorder));
         tally.merge(&operations);
-        for namespace in NAMESPACES {
-            // A copy whose token Secret has gone cannot start.
-            let (verb, kind, name, uses) = (Verb::Put, SECRET, ACCOUNT_TOKEN, Vec::new());
-            let put = Operation { verb, kind, namespace, name, uses, variant: false };
-            put.apply(recorder, Kubelets::Real).await.unwrap_or_else(|error| panic!("{error}"));
+        // Before the restores, whose lists would mend whatever the syncer has missed.
+        let Some(first) = settle(recorder).await else { return (tally, Duration::ZERO) };
+
+        if outages.contains(&Outage::Upgrade) {
+            self.turn_on_features(recorder).await;
         }
-        let settled = calm::settle(recorder, QUIET, LIMIT).await;
-        if settled.is_some() {
-            calm::clear(recorder).await;
-            calm::settle(recorder, QUIET, LIMIT).await;
+        for setback in plan::setbacks(seed, false) {
+            tally.merge(&work(&setback.before, recorder).await);
+            restore::snapshot(&self.machines, setback.side, recorder).await;
+            tally.merge(&work(&setback.lost, recorder).await);
+            restore::restore(&self.machines, setback.side, recorder).await;
+            tally.add_fault(&format!("older snapshot: {:?}", setback.side));
+            tally.merge(&work(&setback.after, recorder).await);
         }
-        (tally, settled.unwrap_or_default())
+        let Some(second) = settle(recorder).await else { return (tally, Duration::ZERO) };
+        calm::clear(recorder).await;
+        calm::settle(recorder, QUIET, LIMIT).await;
+        (tally, first.max(second))
     }
 
-    /// The user and the meddler follow the lab's script of this seed, over and over.
-    async fn work(&self, seed: u64, recorder: &Recorder, is_over: &Cell<bool>) -> Tally {
-        let mut tally = Tally::default();
-        for act in plan::script(seed, Theme::Plain, false).iter().cycle().take_while(|_| !is_over.get()) {
-            match *act {
-                Act::Pause(pause) => sleep(pause * SLOWDOWN).await,
-                Act::User(ref operation) => {
-                    tally.add("the user's writes", operation.apply(recorder, Kubelets::Real).await.is_ok().into());
-                }
-                Act::Meddle { kind, pick, delete } => {
-                    tally.add("the meddler's writes", workload::meddle(recorder, kind, pick, delete).await.into());
-                }
-                _ => {}
-            }
-        }
-        tally
+    /// Policies and the budget, which the first release would not have started with.
+    async fn turn_on_features(&self, recorder: &Recorder) {
+        let (root, home) = (concat!(env!("CARGO_MANIFEST_DIR"), "/.."), &self.machines.home);
+        let chart = format!("{root}/manifests/chart");
+        let upgrade = home.tool("helm").args(["upgrade", TENANT, &chart, "--namespace", home.namespace(), "--wait"]);
+        let values = ["values", "features"].map(|file| format!("--values={root}/hack/kind-chaos/{file}.yaml"));
+        let set = format!("--set=controlPlane.etcd.storageClass=etcd,flags.tenantQuota.pods={MOST_PODS}");
+        upgrade.args(values).args([set]).run().await;
+        self.machines.leader().await;
+        recorder.history().budget = Some(Budget { from: recorder.now(), pods: MOST_PODS });
     }
+}
+
+async fn settle(recorder: &Recorder) -> Option<Duration> {
+    for namespace in NAMESPACES {
+        // A copy whose token Secret has gone cannot start.
+        let (verb, kind, name, uses) = (Verb::Put, SECRET, ACCOUNT_TOKEN, Vec::new());
+        let put = Operation { verb, kind, namespace, name, uses, variant: false };
+        put.apply(recorder, Kubelets::Real).await.unwrap_or_else(|error| panic!("{error}"));
+    }
+    calm::settle(recorder, QUIET, LIMIT).await
+}
+
+/// The user and the meddler follow a script of the lab's.
+async fn work(acts: impl IntoIterator<Item = &Act>, recorder: &Recorder) -> Tally {
+    let mut tally = Tally::default();
+    for act in acts {
+        match *act {
+            Act::Pause(pause) => sleep(pause * SLOWDOWN).await,
+            Act::User(ref operation) => {
+                tally.add("the user's writes", operation.apply(recorder, Kubelets::Real).await.is_ok().into());
+            }
+            Act::Meddle { kind, pick, delete } => {
+                tally.add("the meddler's writes", workload::meddle(recorder, kind, pick, delete).await.into());
+            }
+            _ => {}
+        }
+    }
+    tally
 }
