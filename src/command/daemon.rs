@@ -3,7 +3,7 @@
 use super::flags::{Flags, Operation};
 use super::{Error, advertise, chart_duties, connect, servers, settings, stay_up, template};
 use crate::election::Candidate;
-use crate::kinds;
+use crate::kinds::{self, Served};
 use crate::serve::monitor::Monitor;
 use crate::supervisor::{self, essential};
 use crate::sync::Syncer;
@@ -45,13 +45,13 @@ async fn sync(flags: &Flags, monitor: &Rc<Monitor>, stop: CancellationToken) -> 
     }
     let starting = stay_up::until_started(flags, monitor, async || start(flags, monitor).await);
     let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
-    let (syncer, mut candidate) = started?;
+    let (syncer, served, mut candidate) = started?;
     if syncer.cx.rules.kubelet_address.is_none() {
         tracing::warn!("without --advertise-address, the tenant has no DNS and no logs, exec or port-forward");
     }
     // The servers outlast `stop` by the shutdown delay.
     let stop_serving = CancellationToken::new();
-    if let Err(error) = servers::start(flags, &syncer.cx, &stop_serving).await {
+    if let Err(error) = servers::start(flags, &syncer.cx, served, &stop_serving).await {
         // The same command, given twice, fails here first.
         return Err(candidate
             .find_rival()
@@ -85,7 +85,7 @@ async fn sync(flags: &Flags, monitor: &Rc<Monitor>, stop: CancellationToken) -> 
     moved.map_or(Ok(()), Err)
 }
 
-async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Candidate), Error> {
+async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Served, Candidate), Error> {
     let switch = Arc::default();
     let clusters = connect::connect(&flags.connection, &switch, |side| monitor.counter(side)).await?;
     let offers = settings::offers(flags, &clusters).await;
@@ -104,8 +104,9 @@ async fn start(flags: &Flags, monitor: &Monitor) -> Result<(Rc<Syncer>, Candidat
     }
     let place = flags.operation.lease.place(&clusters.pairing.name);
     let candidate = Candidate::new(&clusters.super_, switch.clone(), place, flags.operation.leader_elect);
-    let registry = kinds::registry(&settings.offers);
-    Ok((Rc::new(Syncer::new(registry, rules, settings, clusters.tenant, clusters.super_, switch)), candidate))
+    let (registry, served) = kinds::registry_for_daemon(&settings.offers);
+    let syncer = Syncer::new(registry, rules, settings, clusters.tenant, clusters.super_, switch);
+    Ok((Rc::new(syncer), served, candidate))
 }
 
 /// Syncs for each term that it wins, until `stop`.

@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::flags::{Flags, Network, Usage};
+use crate::kinds::Served;
 use crate::serve::{self, Options, dns};
 use crate::supervisor::{self, essential};
 use crate::sync::Context;
@@ -14,9 +15,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::rc::Rc;
 use tokio_util::sync::CancellationToken;
 
-pub async fn start(flags: &Flags, cx: &Rc<Context>, stop: &CancellationToken) -> Result<(), Error> {
+pub async fn start(flags: &Flags, cx: &Rc<Context>, served: Served, stop: &CancellationToken) -> Result<(), Error> {
     start_dns(&flags.network, cx).await?;
-    start_kubelet(flags, cx, stop).await
+    start_kubelet(flags, cx, served, stop).await
 }
 
 /// Serves in the background until the process ends, if there is an address to advertise.
@@ -36,9 +37,9 @@ async fn start_dns(flags: &Network, cx: &Rc<Context>) -> Result<(), Error> {
 }
 
 /// Serves in the background until `stop`, if there is an address to advertise.
-async fn start_kubelet(flags: &Flags, cx: &Rc<Context>, stop: &CancellationToken) -> Result<(), Error> {
+async fn start_kubelet(flags: &Flags, cx: &Rc<Context>, served: Served, stop: &CancellationToken) -> Result<(), Error> {
     let Some(options) = options(flags, &cx.rules)? else { return Ok(()) };
-    let serving = essential("the kubelet API", serve::bind(options, cx.clone()).await?);
+    let serving = essential("the kubelet API", serve::bind(options, cx.clone(), served).await?);
     tokio::task::spawn_local(stop.clone().run_until_cancelled_owned(serving));
     Ok(())
 }

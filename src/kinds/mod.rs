@@ -24,4 +24,4 @@ pub mod resource_metrics;
 pub mod service;
 mod snapshot;
 
-pub use registry::registry;
+pub use registry::{Served, registry, registry_for_daemon};

@@ -7,10 +7,16 @@ use super::{
 };
 use crate::api::{Kind, Offered};
 use crate::engine::Flow;
-use crate::sync::{Declaration, Offers, Registry, share};
+use crate::sync::{Declaration, Offers, Registry, lasting, share};
+
+/// The state of those kinds that the daemon's servers read.
+#[derive(Clone, Copy)]
+pub struct Served {
+    pub nodes: &'static node::Nodes,
+}
 
 /// `syncer status` shows the kinds in this order, and `syncer cleanup` deletes their copies in it.
-fn built_in(offers: &Offers) -> Vec<Declaration> {
+fn built_in(offers: &Offers, Served { nodes }: Served) -> Vec<Declaration> {
     vec![
         pairing::declare(),
         namespace::declare(),
@@ -25,7 +31,7 @@ fn built_in(offers: &Offers) -> Vec<Declaration> {
         claim::declare(),
         claim::declare_stand_ins(),
         disruption_budget::declare(),
-        node::declare(),
+        node::declare(nodes),
         node::declare_eviction_guard(),
         guard::declare(),
         class::declare_storage(),
@@ -46,7 +52,13 @@ const ON_REQUEST: [(Kind, Declare); 3] =
 
 /// The built-in kinds, and those that flags have named.
 pub fn registry(offers: &Offers) -> Registry {
-    let mut kinds = built_in(offers);
+    registry_for_daemon(offers).0
+}
+
+/// As [`registry`], with the state that the servers read.
+pub fn registry_for_daemon(offers: &Offers) -> (Registry, Served) {
+    let served = Served { nodes: lasting(Default::default()) };
+    let mut kinds = built_in(offers, served);
     kinds.extend(network_policy::declare(offers));
     kinds.extend(gateway::declare(offers));
     kinds.extend(certificate::declare(offers));
@@ -65,7 +77,7 @@ pub fn registry(offers: &Offers) -> Registry {
     kinds.extend(namespace::declare_upkeep(offers));
     let unnamed = ON_REQUEST.into_iter().filter(|(kind, _)| !offers.syncs(*kind));
     let dormant = unnamed.flat_map(|(kind, declare)| declare(&Offered { kind, namespaced: true, has_status: true }));
-    Registry::new(kinds, dormant.collect())
+    (Registry::new(kinds, dormant.collect()), served)
 }
 
 fn has(declarations: &[Declaration], flow: Flow, kind: Kind) -> bool {

@@ -16,6 +16,7 @@ use super::https::{self, Acceptor, Auth, Body, Caller, Certificate, Denial, Erro
 use super::kubelet::Streams;
 use super::resource_metrics::{self, ResourceMetrics};
 use super::stats::{self, Stats};
+use crate::kinds::Served;
 use crate::kinds::service::reservation::PATH_PREFIX;
 use crate::sync::{Context, Feature};
 
@@ -73,7 +74,7 @@ async fn acceptor(options: &Options, webhook: Option<Rc<Webhook>>) -> Result<Acc
 }
 
 /// Takes the ports. The future serves until dropped.
-pub async fn bind(options: Options, cx: Rc<Context>) -> Result<impl Future<Output = ()>, Error> {
+pub async fn bind(options: Options, cx: Rc<Context>, served: Served) -> Result<impl Future<Output = ()>, Error> {
     let auth = Rc::new(Auth::new(&cx.tenant));
     let webhook = cx.settings.has(Feature::ReserveAddresses).then(|| Rc::new(Webhook::new(cx.clone())));
     let (acceptor, mut listeners) = (acceptor(&options, webhook.clone()).await?, Vec::new());
@@ -85,7 +86,7 @@ pub async fn bind(options: Options, cx: Rc<Context>) -> Result<impl Future<Outpu
         stats: cx
             .settings
             .has(Feature::KubeletStats)
-            .then(|| Stats::new(cx.clone(), auth.clone(), options.kubelet_trust)),
+            .then(|| Stats::new(cx.clone(), served.nodes, auth.clone(), options.kubelet_trust)),
         metrics: ResourceMetrics { cx, auth, allowance: Allowance::default() },
         webhook,
     };

@@ -18,7 +18,6 @@ pub use context::caches::{Caches, Place};
 pub use context::catalog::{Catalog, Data, References};
 pub use context::job::{Dependency, Job, Waiter};
 pub use context::offers::{Named, Offers, Share};
-#[expect(unused_imports)]
 pub use context::own_state::{PerTerm, lasting};
 pub use context::settings::{CopyMode, Feature, SetUp, Settings};
 pub use context::shared::Context;

@@ -1,15 +1,16 @@
 //! What wakes a node's key.
 
 use super::reconcile::reconcile;
-use super::{access, allocatable, heartbeat, ports, translate, usage};
+use super::state::Nodes;
+use super::{access, allocatable, heartbeat, translate, usage};
 use crate::api::Kind;
 use crate::engine::Flow;
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Feature, Place, Urgency, Watch};
+use crate::sync::{Context, Declaration, Feature, Job, Place, Urgency, Watch};
 
-pub fn declare() -> Declaration {
+pub fn declare(nodes: &'static Nodes) -> Declaration {
     let counting = "leaving what others use out of a mirror's allocatable";
-    Declaration::up(Kind::NODE, reconcile)
+    Declaration::up(Kind::NODE, async move |job: &Job| reconcile(job, nodes).await)
         .watches(Watch { slim: Some(translate::slim), urgency: Urgency::Early, ..Watch::of(Place::Super, Kind::NODE) })
         // Pods wait for a mirror itself.
         .wakes(Place::Tenant, Kind::NODE, |cx, seen| cx.queue.announce(&seen.key(Flow::Up)))
@@ -17,7 +18,7 @@ pub fn declare() -> Declaration {
         .on_change(Place::Copies, Kind::POD, usage::copy_changed)
         .on_change(Place::Copies, Kind::POD, allocatable::copy_changed)
         .on_change(Place::Super, Kind::NODE, access::source_changed)
-        .on_change(Place::Tenant, Kind::NODE, ports::mirror_changed)
+        .on_change(Place::Tenant, Kind::NODE, move |cx, _, change| nodes.ports.mirror_changed(cx, change))
         .during_term(async |cx: &Context| {
             tokio::join!(heartbeat::run(cx), allocatable::keep_measuring(cx));
         })

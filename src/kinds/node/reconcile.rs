@@ -1,7 +1,8 @@
 //! A mirror's life.
 
 use super::presence::{IdleSince, Presence, change_topic, presence};
-use super::{access, allocatable, eviction_guard, heartbeat, ports, translate, usage};
+use super::state::Nodes;
+use super::{access, allocatable, eviction_guard, heartbeat, translate, usage};
 use crate::api::Kind;
 use crate::engine::Priority;
 use crate::sync::write::{self, Part};
@@ -13,15 +14,15 @@ use crate::translate::status::has_finished;
 use serde_json::Value;
 use tokio::time::Instant;
 
-pub async fn reconcile(job: &Job) -> Result {
-    let result = converge(job).await;
+pub async fn reconcile(job: &Job, nodes: &Nodes) -> Result {
+    let result = converge(job, nodes).await;
     if presence(&job.cx, &job.key.name) != Presence::Retiring {
         job.cx.queue.announce(change_topic(&job.key.name));
     }
     result
 }
 
-async fn converge(job: &Job) -> Result {
+async fn converge(job: &Job, nodes: &Nodes) -> Result {
     let (name, mirrors) = (&job.key.name, job.originals(Kind::NODE));
     let (mirror, awaited) = (job.original().await?, job.cx.queue.is_awaited(&job.key));
     if let Some(own) = mirror.as_ref().filter(|node| !Marks::of(node).belong_to(&job.cx.rules.tenant)) {
@@ -52,7 +53,7 @@ async fn converge(job: &Job) -> Result {
     let source = source.value()?;
     let Some(mirror) = mirror else {
         if awaited || may_see(job, &source)? {
-            let desired = desired(job, &source).await;
+            let desired = desired(job, nodes, &source).await;
             heartbeat::renew_lease(&job.cx.tenant, &write::create(mirrors, &desired).await?).await?;
         }
         return Ok(());
@@ -66,7 +67,7 @@ async fn converge(job: &Job) -> Result {
         let close = |live: &Value| if tenant_schedules { translate::closed(live) } else { live.clone() };
         return write::converge(job, mirrors, Part::Body, &live, close).await.map(drop);
     }
-    let mut desired = desired(job, &source).await;
+    let mut desired = desired(job, nodes, &source).await;
     if tenant_schedules {
         translate::keep_tenants_resources(&live, &mut desired);
     }
@@ -76,11 +77,11 @@ async fn converge(job: &Job) -> Result {
     write::converge(job, mirrors, Part::Status, &live, |live| translate::merge_status(live, &desired)).await.map(drop)
 }
 
-async fn desired(job: &Job, source: &Value) -> Value {
+async fn desired(job: &Job, nodes: &Nodes, source: &Value) -> Value {
     let (cx, name) = (&*job.cx, &job.key.name);
     let taken =
         if cx.rules.nodes.tenant_schedules { allocatable::taken_on(cx, name).await } else { Default::default() };
-    translate::mirror(&cx.rules, source, &translate::Surroundings { own_port: ports::assign(cx, name), taken })
+    translate::mirror(&cx.rules, source, &translate::Surroundings { own_port: nodes.ports.assign(cx, name), taken })
 }
 
 /// Neither a preset `nodeName` nor a forged mirror may reveal a node that the tenant has no business on.

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use super::allowance::Allowance;
 use super::https::{Auth, Body, Caller, Denial, Permission, respond};
 use super::view;
-use crate::kinds::node;
+use crate::kinds::node::{self, Nodes};
 use crate::sync::{Context, standby};
 use crate::translate::json::{find, text};
 
@@ -43,6 +43,7 @@ enum Content {
 
 pub struct Stats {
     cx: Rc<Context>,
+    nodes: &'static Nodes,
     auth: Rc<Auth>,
     trust: Option<ClientConfig>,
     allowance: Allowance,
@@ -61,8 +62,8 @@ impl Route {
 
 impl Stats {
     /// Without `trust`, kubelets must have certificates of the super cluster's authority.
-    pub fn new(cx: Rc<Context>, auth: Rc<Auth>, trust: Option<ClientConfig>) -> Self {
-        Self { cx, auth, trust, allowance: Allowance::default() }
+    pub fn new(cx: Rc<Context>, nodes: &'static Nodes, auth: Rc<Auth>, trust: Option<ClientConfig>) -> Self {
+        Self { cx, nodes, auth, trust, allowance: Allowance::default() }
     }
 
     pub async fn answer(
@@ -114,7 +115,7 @@ impl Stats {
             return parts.get(usize::from(parts.len() == 3)).map(|name| (*name).to_owned());
         }
         let port = header(header::HOST.as_str())?.parse::<Authority>().ok()?.port_u16()?;
-        node::mirror_at(&self.cx, port).map(|name| name.to_string())
+        self.nodes.mirror_at(port).map(|name| name.to_string())
     }
 
     async fn fetch(&self, node: &Value, path: &str) -> Result<Bytes, Denial> {

@@ -6,7 +6,6 @@ pub mod fixture;
 pub mod job;
 pub mod obstacles;
 pub mod offers;
-#[expect(dead_code)]
 pub mod own_state;
 pub mod refused_writes;
 pub mod settings;
