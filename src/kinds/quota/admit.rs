@@ -128,7 +128,12 @@ async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Res
     }
     // A reservation may have been made on another replica's word, so holding its room proves no right to it.
     let occupant = cx.caches.peek_copy(key.kind, &key.namespace, &key.name);
-    let is_reserved = occupant.is_some_and(|it| marks::origin(&cx.rules.tenant, key.kind, &it).is_none());
+    let is_reserved = occupant.as_ref().is_some_and(|it| marks::origin(&cx.rules.tenant, key.kind, it).is_none());
+    // A new copy would pass on the room of the old one, and the late news of that one's end would then free it.
+    let has_predecessor = occupant.is_some() && !is_reserved && matches!(write, Write::Create(_)) && !cost.is_empty();
+    if has_predecessor {
+        return refuse(409, "the watch has yet to show that the last copy of this name has gone".into());
+    }
     let excess = if is_reserved { ledger(cx).borrow().excess(limits, key) } else { Vec::new() };
     let (ledger, now) = (ledger(cx), Instant::now());
     let outcome = match (original, intent) {
