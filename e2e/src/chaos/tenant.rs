@@ -50,7 +50,7 @@ impl Tenant {
 
     pub fn launch(&self) -> Launch {
         let [tenant, super_] = self.proxies.each_ref().map(Proxy::kubeconfig);
-        self.rig.syncer().tenant_kubeconfig(tenant).super_kubeconfig(super_).flag("--sync=networkpolicies")
+        self.rig.syncer().tenant_kubeconfig(tenant).super_kubeconfig(super_)
     }
 
     pub async fn start_syncer(&self, launch: Launch) {
