@@ -59,7 +59,7 @@ async fn sync(flags: &Flags, monitor: &Rc<Monitor>, stop: CancellationToken) -> 
             .map(|it| Error::Refused(format!("{error}. Also, {it}")))
             .unwrap_or(error));
     }
-    monitor.attach(&syncer);
+    monitor.attach(&syncer, served);
     if !flags.operation.leader_elect {
         // Before the first lists, which otherwise have to be made again.
         stop.run_until_cancelled(candidate.try_at_once()).await;

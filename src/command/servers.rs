@@ -16,12 +16,12 @@ use std::rc::Rc;
 use tokio_util::sync::CancellationToken;
 
 pub async fn start(flags: &Flags, cx: &Rc<Context>, served: Served, stop: &CancellationToken) -> Result<(), Error> {
-    start_dns(&flags.network, cx).await?;
+    start_dns(&flags.network, cx, served).await?;
     start_kubelet(flags, cx, served, stop).await
 }
 
 /// Serves in the background until the process ends, if there is an address to advertise.
-async fn start_dns(flags: &Network, cx: &Rc<Context>) -> Result<(), Error> {
+async fn start_dns(flags: &Network, cx: &Rc<Context>, served: Served) -> Result<(), Error> {
     let Some((advertise, _)) = cx.rules.kubelet_address else { return Ok(()) };
     let options = dns::Options {
         listen: listen_address(advertise, flags.dns_port),
@@ -29,7 +29,7 @@ async fn start_dns(flags: &Network, cx: &Rc<Context>) -> Result<(), Error> {
         upstreams: flags.dns_upstream.clone(),
         resolv_conf: dns::ResolvConf::of_system(),
     };
-    let server = dns::Server::bind(options, cx.clone()).await?;
+    let server = dns::Server::bind(options, served.services.records(cx.clone())).await?;
     tracing::info!(address = %server.address(), "serving DNS");
     let serve = async move { server.run().await.unwrap_or_else(|error| supervisor::fail(error.to_string())) };
     tokio::task::spawn_local(essential("the DNS server", serve));

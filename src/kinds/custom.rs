@@ -3,13 +3,15 @@
 pub mod finalizer;
 
 use crate::api::{Kind, Offered};
+use crate::engine::Flow;
 use crate::sync::down::{self, Pair};
 use crate::sync::inspect::{ByTranslation, Inspect};
 use crate::sync::rights::Right;
 use crate::sync::write::Part;
-use crate::sync::{Declaration, Job, Place, Result, both};
+use crate::sync::{Declaration, Job, Place, Result, both, lasting};
 use crate::translate::pieces::Splitting;
 use crate::translate::{Desired, Rules, marks, sent};
+use finalizer::Orphaning;
 use serde_json::Value;
 
 pub fn declare(offered: &Offered) -> Declaration {
@@ -19,14 +21,17 @@ pub fn declare(offered: &Offered) -> Declaration {
 /// For a kind that needs more than [`exchange`].
 pub fn declare_with(
     offered: &Offered,
-    reconcile: impl AsyncFn(&Job) -> Result + Copy + 'static,
+    reconcile: impl AsyncFn(&Orphaning, &Job) -> Result + Copy + 'static,
     inspect: impl Inspect + 'static,
 ) -> Declaration {
     let resource = offered.kind.resource();
     let updated = if offered.has_status { format!("{resource} {resource}/status") } else { resource };
-    Declaration::down(offered.kind, reconcile, inspect)
+    let orphaning = lasting(Orphaning::default());
+    Declaration::down(offered.kind, async move |job: &Job| reconcile(orphaning, job).await, inspect)
         .optional()
-        .on_change(Place::Tenant, offered.kind, finalizer::original_changed)
+        .on_change(Place::Tenant, offered.kind, move |_, seen, change| {
+            orphaning.original_changed(seen.key(Flow::Down), change)
+        })
         .needs(Right::to(Place::Tenant, "update", updated))
 }
 
@@ -58,8 +63,8 @@ pub fn desired(rules: &Rules, kind: Kind, original: &Value) -> Desired {
     Desired { copy, removed: Vec::new() }
 }
 
-async fn reconcile(job: &Job) -> Result {
-    let Some(mut pair) = finalizer::pair(job).await? else { return Ok(()) };
+async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
+    let Some(mut pair) = finalizer::pair(orphaning, job).await? else { return Ok(()) };
     let held = finalizer::hold(job, &mut pair).await?;
     both(held, exchange(job, &pair).await)
 }

@@ -13,10 +13,13 @@ use crate::sync::{Declaration, Offers, Registry, lasting, share};
 #[derive(Clone, Copy)]
 pub struct Served {
     pub nodes: &'static node::Nodes,
+    pub services: &'static service::Services,
+    pub budget: &'static quota::Budget,
 }
 
 /// `syncer status` shows the kinds in this order, and `syncer cleanup` deletes their copies in it.
-fn built_in(offers: &Offers, Served { nodes }: Served) -> Vec<Declaration> {
+fn built_in(offers: &Offers, Served { nodes, services, budget }: Served) -> Vec<Declaration> {
+    let ([endpoints, slices], claims) = (endpoints::declare(services), lasting(claim::Claims::default()));
     vec![
         pairing::declare(),
         namespace::declare(),
@@ -24,12 +27,12 @@ fn built_in(offers: &Offers, Served { nodes }: Served) -> Vec<Declaration> {
         pod::declare_tokens(),
         content::declare(Kind::SECRET, offers),
         content::declare(Kind::CONFIG_MAP, offers),
-        service::declare(),
-        endpoints::declare(),
-        endpoints::declare_slices(),
+        service::declare(services),
+        endpoints,
+        slices,
         name_server::declare(network_policy::addresses_changed),
-        claim::declare(),
-        claim::declare_stand_ins(),
+        claim::declare(claims),
+        claim::declare_stand_ins(claims),
         disruption_budget::declare(),
         node::declare(nodes),
         node::declare_eviction_guard(),
@@ -38,7 +41,7 @@ fn built_in(offers: &Offers, Served { nodes }: Served) -> Vec<Declaration> {
         event::declare(),
         resource_metrics::declare(),
         reservation::declare(),
-        quota::declare(&offers.quota),
+        quota::declare(budget),
         share::declare(&offers.shares),
         definition::declare(offers.named_kinds()),
     ]
@@ -57,7 +60,9 @@ pub fn registry(offers: &Offers) -> Registry {
 
 /// As [`registry`], with the state that the servers read.
 pub fn registry_for_daemon(offers: &Offers) -> (Registry, Served) {
-    let served = Served { nodes: lasting(Default::default()) };
+    let budget = lasting(quota::Budget::new(&offers.quota));
+    let services = lasting(service::Services::new(&offers.shares, budget));
+    let served = Served { nodes: lasting(Default::default()), services, budget };
     let mut kinds = built_in(offers, served);
     kinds.extend(network_policy::declare(offers));
     kinds.extend(gateway::declare(offers));

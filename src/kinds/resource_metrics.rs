@@ -4,7 +4,7 @@ use crate::api::{self, Cluster, Kind, Object, Write};
 use crate::engine::{Flow, Key, Priority};
 use crate::sync::fixture::{CHECK_INTERVAL, Fixture};
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Error, Feature, Job, Place, Result};
+use crate::sync::{Context, Declaration, Error, Feature, Job, PerTerm, Place, Result, lasting};
 use crate::translate::json::{find, text};
 use crate::translate::marks::{Marks, TENANT};
 use serde_json::{Value, json};
@@ -33,9 +33,12 @@ const DEFAULT_PORT: u16 = 443;
 
 pub const NO_AGGREGATION: &str = "the tenant's API server has no aggregation layer, so it cannot say who asks for metrics. Give it --requestheader-client-ca-file and --proxy-client-cert-file";
 
-/// Why there is no APIService, as last logged.
 #[derive(Default)]
-struct Logged(Cell<&'static str>);
+struct State {
+    /// Why there is no APIService, as last logged.
+    logged: Cell<&'static str>,
+    outage: PerTerm<Outage>,
+}
 
 /// While the tenant's API server cannot reach the syncer.
 #[derive(Default)]
@@ -62,16 +65,18 @@ impl Outage {
 
 pub fn declare() -> Declaration {
     let reads = |place, kind: Kind| Right::to(place, "list", kind.resource()).with(Feature::ResourceMetrics);
-    let declaration = Declaration::new(REGISTRATION, Kind::API_SERVICE, reconcile)
-        .during_term(async |cx: &Context| {
-            // Also with the flag off, if an earlier run has left them.
-            if cx.settings.has(Feature::ResourceMetrics) || SERVICE.is_in(cx.caches.originals(Kind::SERVICE)) {
-                cx.queue.add(key(), Priority::Fresh);
-            }
-        })
-        .puts_in_place(|_, _| vec![key()])
-        .needs(reads(Place::Copies, Kind::POD_METRICS))
-        .needs(reads(Place::Super, Kind::NODE_METRICS));
+    let state = lasting(State::default());
+    let declaration =
+        Declaration::new(REGISTRATION, Kind::API_SERVICE, async move |job: &Job| reconcile(state, job).await)
+            .during_term(async |cx: &Context| {
+                // Also with the flag off, if an earlier run has left them.
+                if cx.settings.has(Feature::ResourceMetrics) || SERVICE.is_in(cx.caches.originals(Kind::SERVICE)) {
+                    cx.queue.add(key(), Priority::Fresh);
+                }
+            })
+            .puts_in_place(|_, _| vec![key()])
+            .needs(reads(Place::Copies, Kind::POD_METRICS))
+            .needs(reads(Place::Super, Kind::NODE_METRICS));
     FIXTURES.into_iter().fold(declaration, |declaration, fixture| declaration.keeps(fixture, Feature::ResourceMetrics))
 }
 
@@ -89,7 +94,7 @@ fn value(object: Option<&Object>) -> Value {
     object.and_then(|object| object.value().ok()).unwrap_or_default()
 }
 
-async fn reconcile(job: &Job) -> Result {
+async fn reconcile(state: &State, job: &Job) -> Result {
     let cx = &*job.cx;
     let Some((address, port)) = cx.rules.kubelet_address.filter(|_| cx.settings.has(Feature::ResourceMetrics)) else {
         return remove(&cx.tenant).await;
@@ -104,7 +109,7 @@ async fn reconcile(job: &Job) -> Result {
         () if !has_aggregation(&cx.tenant).await? => NO_AGGREGATION,
         () => "",
     };
-    if cx.memory::<Logged>().0.replace(obstacle) != obstacle && !obstacle.is_empty() {
+    if state.logged.replace(obstacle) != obstacle && !obstacle.is_empty() {
         tracing::warn!("--resource-metrics has no effect: {obstacle}");
     }
     if !obstacle.is_empty() {
@@ -115,7 +120,7 @@ async fn reconcile(job: &Job) -> Result {
 
     let availability = find(&value(api.as_ref())["status"]["conditions"], "type", &"Available".into()).cloned();
     let availability = availability.unwrap_or_default();
-    if let Some(absence) = cx.term_memory::<Outage>().absence(text(&availability["status"]), Instant::now()) {
+    if let Some(absence) = state.outage.get(cx).absence(text(&availability["status"]), Instant::now()) {
         tracing::warn!(
             cause = text(&availability["message"]),
             "the tenant's API server cannot reach the syncer at {address}, port {port}. Its resource metrics are off for {absence:?}, so that it can delete namespaces"

@@ -1,5 +1,6 @@
 //! Volume snapshots under `--sync`. They hold data, so they are kept as claims are, and never taken twice.
 
+use super::custom::finalizer::{Orphaning, delete_copy};
 use super::{claim, custom};
 use crate::api::{Kind, Object, Offered};
 use crate::sync::data::{self, Original, Step};
@@ -24,12 +25,12 @@ pub fn declare(offered: &Offered) -> Vec<Declaration> {
     vec![custom::declare_with(offered, reconcile, Snapshots).holds_data(DATA)]
 }
 
-async fn reconcile(job: &Job) -> Result {
+async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
     let original = job.original().await?;
     let facts = original.as_ref().map(|it| Original { uid: &it.uid, deleting: it.deleting, in_use: false });
     let slot = data::slot_for(job, facts).await?;
     match (data::step(facts, slot.occupant()), original, slot) {
-        (Step::Release, Some(original), _) => release(job, &original).await,
+        (Step::Release, Some(original), _) => release(orphaning, job, &original).await,
         (Step::Follow, Some(original), Slot::Ours(copy)) => {
             let mut pair = Pair { value: original.value()?, original, copy: Some(copy) };
             let held = hold(job, &mut pair).await;
@@ -68,8 +69,8 @@ async fn hold(job: &Job, pair: &mut Pair) -> Result {
     Ok(())
 }
 
-async fn release(job: &Job, original: &Object) -> Result {
-    if custom::finalizer::delete_copy(job, original).await? {
+async fn release(orphaning: &Orphaning, job: &Job, original: &Object) -> Result {
+    if delete_copy(orphaning, job, original).await? {
         data::set_finalizer(job, &DATA, &original.value()?, false).await?;
     }
     Ok(())

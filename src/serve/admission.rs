@@ -14,7 +14,8 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use super::https::{Body, Denial, respond};
-use crate::kinds::service::reservation::{self, Admission, Credentials, PATH_PREFIX};
+use crate::kinds::service::Services;
+use crate::kinds::service::reservation::{Admission, Credentials, PATH_PREFIX};
 use crate::sync::Context;
 use crate::translate::json::{hash, text};
 
@@ -30,6 +31,7 @@ const LONGEST_PREFIX: usize = 58;
 
 pub struct Webhook {
     cx: Rc<Context>,
+    services: &'static Services,
     /// With the version of the tenant's cache that they were read at.
     credentials: Mutex<(Option<u64>, Option<Rc<Credentials>>)>,
     presented: RefCell<String>,
@@ -38,9 +40,10 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(cx: Rc<Context>) -> Self {
+    pub fn new(cx: Rc<Context>, services: &'static Services) -> Self {
         Self {
             cx,
+            services,
             credentials: Mutex::default(),
             presented: RefCell::default(),
             room: Semaphore::new(2 * MAX_REVIEW_BYTES),
@@ -91,7 +94,7 @@ impl Webhook {
             return json!({"allowed": true});
         };
         let admission =
-            timeout(DEADLINE, reservation::reserve(&self.cx, namespace, &name, service, &request["oldObject"]));
+            timeout(DEADLINE, self.services.reserve(&self.cx, namespace, &name, service, &request["oldObject"]));
         match admission.await.unwrap_or_else(|_| Admission::Skipped("it took too long".into())) {
             Admission::Unchanged => json!({"allowed": true}),
             Admission::Reserved(spec) => {

@@ -76,7 +76,8 @@ async fn acceptor(options: &Options, webhook: Option<Rc<Webhook>>) -> Result<Acc
 /// Takes the ports. The future serves until dropped.
 pub async fn bind(options: Options, cx: Rc<Context>, served: Served) -> Result<impl Future<Output = ()>, Error> {
     let auth = Rc::new(Auth::new(&cx.tenant));
-    let webhook = cx.settings.has(Feature::ReserveAddresses).then(|| Rc::new(Webhook::new(cx.clone())));
+    let webhook =
+        cx.settings.has(Feature::ReserveAddresses).then(|| Rc::new(Webhook::new(cx.clone(), served.services)));
     let (acceptor, mut listeners) = (acceptor(&options, webhook.clone()).await?, Vec::new());
     for address in options.listen {
         listeners.push(TcpListener::bind(address).await.map_err(|error| Error::Bind(address, error))?);

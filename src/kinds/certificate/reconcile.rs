@@ -4,7 +4,8 @@ use super::issuer;
 use super::names::{self, Ownership};
 use crate::api::Kind;
 use crate::engine::Priority;
-use crate::kinds::custom::{self, finalizer};
+use crate::kinds::custom;
+use crate::kinds::custom::finalizer::{self, Orphaning};
 use crate::sync::down::{self, Pair};
 use crate::sync::{Job, Result, both, report};
 use crate::translate::Refusal;
@@ -16,8 +17,8 @@ use tokio::time::Instant;
 /// The platform's namespaces are not watched. This is well before a renewal, which is all that is left to stop.
 const NAMESPACE_RECHECK: Duration = Duration::from_secs(3600);
 
-pub async fn reconcile(job: &Job) -> Result {
-    let Some(mut pair) = finalizer::pair(job).await? else { return Ok(()) };
+pub async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
+    let Some(mut pair) = finalizer::pair(orphaning, job).await? else { return Ok(()) };
     let Some(refusal) = admit(job, &pair.value["spec"]).await? else {
         let held = finalizer::hold(job, &mut pair).await?;
         return both(held, custom::exchange(job, &pair).await);

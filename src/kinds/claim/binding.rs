@@ -1,36 +1,28 @@
 //! Which volume a claim without one is going to get in the tenant.
 
+use super::state::Claims;
 use super::{decide, translate};
 use crate::api::Kind;
 use crate::engine::{Change, Key};
 use crate::sync::slot::OurCopy;
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Job, Result, Seen};
+use crate::sync::{Job, Result};
 use crate::translate::json::{at, put, take, text};
 use crate::translate::marks::Marks;
 use serde_json::Value;
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::sync::Arc;
 
-/// The claim that each of the tenant's volumes names, if any, so that a new claim need not parse them all.
-#[derive(Default)]
-struct Claimants(RefCell<HashMap<Arc<str>, Option<Key>>>);
-
-pub fn volume_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
-    let claimants = cx.memory::<Claimants>();
+pub fn volume_changed(Claims { claimants, .. }: &Claims, change: &Change<'_>) {
     match change.new {
-        Some(volume) => claimants.0.borrow_mut().insert(volume.name.clone(), translate::claim_of(volume)),
-        None => claimants.0.borrow_mut().remove(&change.object.name),
+        Some(volume) => claimants.borrow_mut().insert(volume.name.clone(), translate::claim_of(volume)),
+        None => claimants.borrow_mut().remove(&change.object.name),
     };
 }
 
 /// The existing volume that this claim is to get in place of a new one. A change to that volume wakes the job.
-pub fn awaited_volume(job: &Job, claim: &Value) -> Option<Value> {
+pub fn awaited_volume(claims: &Claims, job: &Job, claim: &Value) -> Option<Value> {
     let metadata = &claim["metadata"];
     let key = Key::down(Kind::CLAIM, text(&metadata["namespace"]), text(&metadata["name"]));
-    let claimants = job.cx.memory::<Claimants>();
-    let claimants = claimants.0.borrow();
+    let claimants = claims.claimants.borrow();
     let open = claimants.iter().filter(|(_, claimant)| claimant.as_ref().is_none_or(|claimant| *claimant == key));
     let volumes = open.filter_map(|(name, _)| job.originals(Kind::VOLUME).peek("", name)?.value().ok());
     let volume = decide::choose_volume(claim, volumes, |it| Marks::of_value(it).belong_to(&job.cx.rules.tenant))?;
@@ -42,12 +34,12 @@ pub fn awaited_volume(job: &Job, claim: &Value) -> Option<Value> {
 ///
 /// Only `volumeName` keeps the binder from choosing another volume after the pod has written to this one. It is also
 /// the record that the claim may have data, if the copy is bound and deleted while the syncer is away.
-pub async fn bind_for_pod(job: &Job, claim: &Value, copy: Option<&Value>) -> Result {
+pub async fn bind_for_pod(claims: &Claims, job: &Job, claim: &Value, copy: Option<&Value>) -> Result {
     if !translate::volume_name(claim).is_empty() {
         return Ok(());
     }
     let has_own_data = copy.is_some_and(|copy| !translate::is_undecided(copy) && !decide::is_displaced(claim, copy));
-    match awaited_volume(job, claim).filter(|_| !has_own_data) {
+    match awaited_volume(claims, job, claim).filter(|_| !has_own_data) {
         Some(volume) if volume["spec"]["claimRef"].is_null() => {
             write::replace(job.originals(Kind::VOLUME), Part::Body, &translate::reserved_for(&volume, claim)).await?;
         }

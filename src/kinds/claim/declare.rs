@@ -2,24 +2,25 @@
 
 use super::decide::{self, DATA};
 use super::reconcile::{copy_changed, reconcile};
+use super::state::Claims;
 use super::{dependency, guard, kept, mounts, translate};
 use crate::api::Kind;
 use crate::engine::{Key, Priority};
 use crate::sync::inspect::{Anchor, Fit, Inspect, State};
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Dependency, Place, Seen};
+use crate::sync::{Context, Declaration, Dependency, Job, Place, Seen};
 use crate::translate::{Rules, sent};
 use serde_json::Value;
 
-pub fn declare() -> Declaration {
-    Declaration::down(Kind::CLAIM, reconcile, Claims)
+pub fn declare(claims: &'static Claims) -> Declaration {
+    Declaration::down(Kind::CLAIM, async move |job: &Job| reconcile(claims, job).await, Inspector)
         .holds_data(DATA)
         .guarded_by(guard::rules)
-        .before_pods(Dependency::new(dependency::check))
+        .before_pods(Dependency::new(async move |job, waiter, gate| dependency::check(claims, job, waiter, gate).await))
         .wakes(Place::Tenant, Kind::VOLUME, wake_claim_of_volume)
         .wakes(Place::Copies, Kind::CLAIM, kept::wake_successor)
-        .on_change(Place::Copies, Kind::CLAIM, copy_changed)
-        .on_change(Place::Copies, Kind::POD, mounts::pod_changed)
+        .on_change(Place::Copies, Kind::CLAIM, move |cx, seen, change| copy_changed(claims, cx, seen, change))
+        .on_change(Place::Copies, Kind::POD, move |cx, seen, change| mounts::pod_changed(claims, cx, seen, change))
         .after_list(Place::Tenant, Kind::VOLUME, |cx, _, _| {
             for claim in cx.caches.originals(Kind::CLAIM).all() {
                 cx.queue.add(Key::down(Kind::CLAIM, claim.namespace.clone(), claim.name.clone()), Priority::Background);
@@ -33,9 +34,9 @@ fn wake_claim_of_volume(cx: &Context, seen: &Seen<'_>) {
     translate::claim_of(seen.object).into_iter().for_each(|key| cx.queue.add(key, seen.priority));
 }
 
-struct Claims;
+struct Inspector;
 
-impl Inspect for Claims {
+impl Inspect for Inspector {
     fn is_outdated(&self, rules: &Rules, _: Kind, claim: &Value, copy: &Value) -> bool {
         sent::is_outdated(copy, &translate::desired(rules, &translate::at_least_as_large(claim, copy), copy).copy)
     }

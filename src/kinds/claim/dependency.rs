@@ -3,6 +3,7 @@
 
 use super::binding::{bind_for_pod, mark_used};
 use super::decide::fit;
+use super::state::Claims;
 use crate::api::{Kind, Object};
 use crate::sync::inspect::Fit;
 use crate::sync::slot::Slot;
@@ -12,14 +13,21 @@ use crate::translate::json::items;
 use crate::translate::references::claims_of;
 use serde_json::Value;
 
-pub async fn check(job: &Job, waiter: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
+pub async fn check(claims: &Claims, job: &Job, waiter: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
     for (name, is_ephemeral) in claims_of(waiter.value) {
-        require(job, waiter.pod, gate, &name, is_ephemeral).await?;
+        require(claims, job, waiter.pod, gate, &name, is_ephemeral).await?;
     }
     Ok(())
 }
 
-async fn require(job: &Job, pod: &Object, gate: &mut Gate<'_>, name: &str, is_ephemeral: bool) -> Result {
+async fn require(
+    claims: &Claims,
+    job: &Job,
+    pod: &Object,
+    gate: &mut Gate<'_>,
+    name: &str,
+    is_ephemeral: bool,
+) -> Result {
     let (key, reason) = (job.key.sibling(Kind::CLAIM, name), Reason::WaitingForDependency);
     let waits = |state: &str| format!("The pod waits for PersistentVolumeClaim {name}, {state}");
     let is_own =
@@ -41,7 +49,7 @@ async fn require(job: &Job, pod: &Object, gate: &mut Gate<'_>, name: &str, is_ep
         },
         Slot::Empty | Slot::Foreign(_) => (None, "which has no volume: see its Events"),
     };
-    bind_for_pod(job, &value, copy.as_ref()).await?;
+    bind_for_pod(claims, job, &value, copy.as_ref()).await?;
     gate.hold_quietly(&key, reason, waits(state));
     Ok(())
 }

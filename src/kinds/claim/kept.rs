@@ -6,6 +6,7 @@
 //! claim gathers them all.
 
 use super::decide::{self, Fate};
+use super::state::Claims;
 use super::translate;
 use crate::api::{Kind, Object, Write};
 use crate::engine::{Cache, Key};
@@ -20,11 +21,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 const LISTS_AT_ONCE: usize = 8;
-
-/// Held while a real volume moves. Two moves at once could leave it pointing at a copy that the other has deleted,
-/// and a deletion of the data could miss the new copy.
-#[derive(Default)]
-struct Moving(tokio::sync::Mutex<()>);
 
 /// A claim's copy, whether or not that claim still exists.
 #[derive(Clone)]
@@ -164,10 +160,9 @@ impl Holder {
     }
 
     /// Moves the retained data to a name of the syncer's own, since its present one is to mean other data, or none.
-    pub async fn make_way(&self, job: &Job, claim: &Object) -> Result {
+    pub async fn make_way(&self, claims: &Claims, job: &Job, claim: &Object) -> Result {
         let (cache, parked) = (slot::destination(job, Kind::CLAIM)?, translate::parked(&job.cx.rules, &self.value));
-        let moving = job.cx.memory::<Moving>();
-        let _moving = moving.0.lock().await;
+        let _moving = claims.moving.lock().await;
         if self.confirm(&job.cx).await?.is_none() {
             return Err(Error::Behind("the cache of copies"));
         }
@@ -183,7 +178,7 @@ impl Holder {
         parked.take_volume_from(job, self).await
     }
 
-    /// Points the real volume at this copy, and deletes the `other` that names it. The caller holds [`Moving`].
+    /// Points the real volume at this copy, and deletes the `other` that names it. The caller holds [`Claims::moving`].
     async fn take_volume_from(&self, job: &Job, other: &Self) -> Result {
         let cx = &*job.cx;
         // The syncer may patch volumes and not get them. The version keeps a late request from undoing a later move.
@@ -224,7 +219,7 @@ pub async fn remove_stand_in(job: &Job, stand_in: Option<Object>) -> Result {
 }
 
 /// Deletes the data that was retained for a stand-in. Any other copy has lost its claim unseen, and is the operator's.
-pub async fn delete_retained(cx: &Context, stand_in: &str, only_in: Option<&str>) -> Result {
+pub async fn delete_retained(claims: &Claims, cx: &Context, stand_in: &str, only_in: Option<&str>) -> Result {
     let retained = async || {
         let holders = behind(cx, stand_in, only_in).await?.into_iter();
         Ok::<_, Error>(Vec::from_iter(holders.filter(|holder| translate::is_retained(&holder.value))))
@@ -233,8 +228,7 @@ pub async fn delete_retained(cx: &Context, stand_in: &str, only_in: Option<&str>
     if retained().await?.is_empty() {
         return Ok(());
     }
-    let moving = cx.memory::<Moving>();
-    let _moving = moving.0.lock().await;
+    let _moving = claims.moving.lock().await;
     for holder in retained().await? {
         if holder.is_abandoned(cx).await? {
             holder.delete(cx).await?;
@@ -244,7 +238,7 @@ pub async fn delete_retained(cx: &Context, stand_in: &str, only_in: Option<&str>
 }
 
 /// Takes the real volume from any other copies that name it.
-pub async fn finish_move(job: &Job, copy: &Holder) -> Result {
+pub async fn finish_move(claims: &Claims, job: &Job, copy: &Holder) -> Result {
     if !translate::may_share_volume(&copy.value) {
         return Ok(());
     }
@@ -252,8 +246,7 @@ pub async fn finish_move(job: &Job, copy: &Holder) -> Result {
     for (namespace, cache) in cx.caches.all_copies(Kind::CLAIM) {
         for other in holders(cx, &namespace, cache.all(), &stand_in) {
             if other.object.uid != copy.object.uid && other.has_data_of(copy) {
-                let moving = cx.memory::<Moving>();
-                let _moving = moving.0.lock().await;
+                let _moving = claims.moving.lock().await;
                 copy.take_volume_from(job, &other).await?;
             }
         }

@@ -18,9 +18,11 @@ mod kept;
 mod mounts;
 mod reconcile;
 mod stand_in;
+mod state;
 mod translate;
 
 pub use decide::{FINALIZER, fit};
 pub use declare::declare;
 pub use stand_in::declare as declare_stand_ins;
+pub use state::Claims;
 pub use translate::{AWAITS, DRIVER, UNUSED, bare_copy, class, has_picked, is_retained, is_unused, stand_in_name};

@@ -2,9 +2,10 @@
 
 use super::decide::{self, DATA, FirstCopy};
 use super::kept::{self, Holder};
+use super::state::Claims;
 use super::{binding, mounts, stand_in, translate};
 use crate::api::{Kind, Object};
-use crate::engine::{Change, Flow, Key};
+use crate::engine::{Change, Flow};
 use crate::kinds::node;
 use crate::sync::data::{self, Original, Step};
 use crate::sync::down::{self, Pair};
@@ -18,43 +19,39 @@ use crate::translate::json::{at, put};
 use crate::translate::marks::Marks;
 use crate::translate::pieces::Splitting;
 use serde_json::Value;
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
-/// The UIDs of the claims whose copies were seen to end without a volume, and so can be made again.
-#[derive(Default)]
-struct EndedEmpty(RefCell<HashMap<Key, String>>);
-
-pub fn copy_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    let (ended, key) = (cx.term_memory::<EndedEmpty>(), seen.key(Flow::Down));
+pub fn copy_changed(claims: &Claims, cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+    let (ended, key) = (claims.ended_empty.get(cx), seen.key(Flow::Down));
     let is_empty = || change.object.value().is_ok_and(|copy| translate::volume_name(&copy).is_empty());
     // Only the watch tells how an object ended.
     match change.watched && change.new.is_none() && cx.is_leading() && is_empty() {
-        true => ended.0.borrow_mut().insert(key, Marks::of(change.object).annotations.uid),
-        false => ended.0.borrow_mut().remove(&key),
+        true => ended.borrow_mut().insert(key, Marks::of(change.object).annotations.uid),
+        false => ended.borrow_mut().remove(&key),
     };
 }
 
-pub async fn reconcile(job: &Job) -> Result {
+pub async fn reconcile(claims: &Claims, job: &Job) -> Result {
     let original = job.original().await?;
     let value = original.as_ref().map(|original| original.value()).transpose()?.unwrap_or_default();
     let facts =
         original.as_ref().map(|it| Original { uid: &it.uid, deleting: it.deleting, in_use: decide::is_in_use(&value) });
     if facts.is_none_or(|facts| facts.deleting) {
-        job.cx.term_memory::<EndedEmpty>().0.borrow_mut().remove(&job.key);
+        claims.ended_empty.get(&job.cx).borrow_mut().remove(&job.key);
     }
     let slot = data::slot_for(job, facts).await?;
     match (data::step(facts, slot.occupant()), original, slot) {
-        (Step::Release, Some(original), _) => release(job, &original, &value).await,
+        (Step::Release, Some(original), _) => release(claims, job, &original, &value).await,
         (Step::Follow, Some(_), Slot::Ours(copy)) if decide::is_displaced(&value, &copy.object.value()?) => {
-            displaced(job, &copy).await
+            displaced(claims, job, &copy).await
         }
         (Step::Follow, Some(original), Slot::Ours(copy)) => {
-            follow(job, Pair { original, value, copy: Some(copy) }).await
+            follow(claims, job, Pair { original, value, copy: Some(copy) }).await
         }
-        (Step::Create, ..) => provide(job, None).await,
-        (Step::Orphan, _, Slot::Ours(copy)) if proof::delete_orphan(job, &copy).await? => keep(job, &copy, None).await,
+        (Step::Create, ..) => provide(claims, job, None).await,
+        (Step::Orphan, _, Slot::Ours(copy)) if proof::delete_orphan(job, &copy).await? => {
+            keep(claims, job, &copy, None).await
+        }
         (step @ (Step::Blocked | Step::Nothing), original, slot) => {
             data::tidy(job, &DATA, step, original.as_deref(), &slot).await
         }
@@ -63,18 +60,18 @@ pub async fn reconcile(job: &Job) -> Result {
 }
 
 /// The tenant shows the claim with another volume than its copy stands behind.
-async fn displaced(job: &Job, copy: &OurCopy) -> Result {
+async fn displaced(claims: &Claims, job: &Job, copy: &OurCopy) -> Result {
     if copy.object.deleting {
         return Ok(());
     }
     let claim = job.live_original().await?.filter(|live| *live.uid == copy.of).map(|live| live.value()).transpose()?;
     let value = copy.object.value()?;
     let claim = claim.filter(|claim| decide::is_displaced(claim, &value)).ok_or(Error::Behind("the tenant's cache"))?;
-    keep(job, copy, Some(&claim)).await
+    keep(claims, job, copy, Some(&claim)).await
 }
 
 /// For a copy that has no claim's data any more. `claim` is the one that it was made for, if that still exists.
-async fn keep(job: &Job, copy: &OurCopy, claim: Option<&Value>) -> Result {
+async fn keep(claims: &Claims, job: &Job, copy: &OurCopy, claim: Option<&Value>) -> Result {
     let holder = Holder::new(&job.key.namespace, copy.object.clone())?;
     let Some(holder) = holder.dispose(job, claim).await? else { return Ok(()) };
     let reported = match translate::is_retained(&holder.value) {
@@ -86,11 +83,11 @@ async fn keep(job: &Job, copy: &OurCopy, claim: Option<&Value>) -> Result {
         false => data::ask_operator(job, &DATA, copy).await,
     };
     let has_successor = job.original().await?.is_some();
-    both(reported, if has_successor { provide(job, Some(holder)).await } else { Ok(()) })
+    both(reported, if has_successor { provide(claims, job, Some(holder)).await } else { Ok(()) })
 }
 
 /// Gives a copy to a claim that has none. `in_the_way` is the kept copy that has its name.
-async fn provide(job: &Job, in_the_way: Option<Holder>) -> Result {
+async fn provide(claims: &Claims, job: &Job, in_the_way: Option<Holder>) -> Result {
     // A cache that is behind could show a claim as new that has had data since.
     let Some(original) = job.live_original().await?.filter(|live| !live.deleting) else { return Ok(()) };
     let value = original.value()?;
@@ -99,9 +96,9 @@ async fn provide(job: &Job, in_the_way: Option<Holder>) -> Result {
         report::event(job, &original, Reason::WaitingForDependency, message).await;
         return Ok(());
     }
-    if translate::volume_name(&value).is_empty() && binding::awaited_volume(job, &value).is_some() {
-        if mounts::has_pod(job)? {
-            binding::bind_for_pod(job, &value, None).await?;
+    if translate::volume_name(&value).is_empty() && binding::awaited_volume(claims, job, &value).is_some() {
+        if mounts::has_pod(claims, job)? {
+            binding::bind_for_pod(claims, job, &value, None).await?;
         }
         return Err(Error::Waiting);
     }
@@ -123,8 +120,7 @@ async fn provide(job: &Job, in_the_way: Option<Holder>) -> Result {
         }
         _ => {}
     }
-    let ended_empty = job.cx.term_memory::<EndedEmpty>();
-    let was_empty = ended_empty.0.borrow().get(&job.key).is_some_and(|uid| **uid == *original.uid);
+    let was_empty = claims.ended_empty.get(&job.cx).borrow().get(&job.key).is_some_and(|uid| **uid == *original.uid);
     match decide::first_copy(&job.cx.rules.policy, &value, stand_in.as_ref(), was_empty) {
         FirstCopy::Lost if source.is_none() => return report_lost(job, &original, &value, volume).await,
         FirstCopy::Refused(refusal) if source.is_none() => {
@@ -134,9 +130,9 @@ async fn provide(job: &Job, in_the_way: Option<Holder>) -> Result {
         _ => {}
     }
     match (source, in_the_way) {
-        (_, Some(kept)) => kept.make_way(job, &original).await,
+        (_, Some(kept)) => kept.make_way(claims, job, &original).await,
         (Some(source), None) => source.start_move(job, &original, &hold(job, &value).await?).await,
-        (None, None) => create(job, original, &value).await,
+        (None, None) => create(claims, job, original, &value).await,
     }
 }
 
@@ -176,14 +172,14 @@ async fn hold(job: &Job, claim: &Value) -> Result<Value> {
     data::set_finalizer(job, &DATA, claim, true).await
 }
 
-async fn create(job: &Job, original: Object, value: &Value) -> Result {
+async fn create(claims: &Claims, job: &Job, original: Object, value: &Value) -> Result {
     let is_clone = (DATA.source)(value).is_some_and(|(kind, _)| kind == Kind::CLAIM);
     let fit = if is_clone { decide::fit } else { |_: &Value, _: &Value| Fit::Settled };
     data::require_own_source(job, &DATA, &original, value, fit).await?;
     let value = hold(job, value).await?;
     let mut desired = desired(job, &value, &Value::Null);
     // A pod without a node outlasts its claim, and mounts the next of that name without passing its gate again.
-    if !mounts::has_pod(job)? {
+    if !mounts::has_pod(claims, job)? {
         put(at(&mut desired.copy, "metadata/annotations"), translate::UNUSED, "true".into());
     }
     down::send(job, &Pair { original: Rc::new(original), value, copy: None }, &desired, Splitting::LOOSE)
@@ -191,19 +187,18 @@ async fn create(job: &Job, original: Object, value: &Value) -> Result {
         .map(drop)
 }
 
-async fn follow(job: &Job, mut pair: Pair) -> Result {
+async fn follow(claims: &Claims, job: &Job, mut pair: Pair) -> Result {
     if !pair.original.deleting {
         pair.value = data::set_finalizer(job, &DATA, &pair.value, true).await?;
     }
     let live = pair.copy_value()?.unwrap_or_default();
-    if translate::volume_name(&pair.value).is_empty() && !pair.original.deleting && mounts::has_pod(job)? {
+    if translate::volume_name(&pair.value).is_empty() && !pair.original.deleting && mounts::has_pod(claims, job)? {
         // Its write wakes this key again.
-        binding::bind_for_pod(job, &pair.value, Some(&live)).await?;
+        binding::bind_for_pod(claims, job, &pair.value, Some(&live)).await?;
     }
     if job.cx.rules.nodes.tenant_schedules && translate::is_node_declined(&pair.value, &live) {
-        let claims = job.originals(Kind::CLAIM);
-        pair.value =
-            write::replace(claims, Part::Body, &translate::without_selected_node(&pair.value)).await?.value()?;
+        let unselected = translate::without_selected_node(&pair.value);
+        pair.value = write::replace(job.originals(Kind::CLAIM), Part::Body, &unselected).await?.value()?;
     }
     let mut wish = translate::at_least_as_large(&pair.value, &live);
     if let Err(refusal) = translate::admit_attributes(&job.cx.rules.policy, &wish, &live) {
@@ -215,7 +210,7 @@ async fn follow(job: &Job, mut pair: Pair) -> Result {
     let up =
         if copy["status"]["phase"] == "Bound" { stand_in::show_bound(job, &pair.value, copy).await } else { Ok(()) };
     let moved = match &pair.copy {
-        Some(own) => kept::finish_move(job, &Holder::new(&job.key.namespace, own.object.clone())?).await,
+        Some(own) => kept::finish_move(claims, job, &Holder::new(&job.key.namespace, own.object.clone())?).await,
         None => Ok(()),
     };
     both(sent.map(drop), both(up, moved))
@@ -234,7 +229,7 @@ fn desired(job: &Job, claim: &Value, copy: &Value) -> Desired {
 }
 
 /// The claim is being deleted and no pod uses it.
-async fn release(job: &Job, original: &Object, value: &Value) -> Result {
+async fn release(claims: &Claims, job: &Job, original: &Object, value: &Value) -> Result {
     if !data::has_finalizer(value, DATA.finalizer) {
         return Ok(());
     }
@@ -245,11 +240,11 @@ async fn release(job: &Job, original: &Object, value: &Value) -> Result {
         let message = "The volume's reclaim policy is Retain, so the data is kept for the volume's next claim";
         report::event(job, original, Reason::ClaimKept, message).await;
         // It only saves room, so it does not hold up the deletion: the next claim would gather the copies too.
-        if let Err(error) = kept::finish_move(job, &kept).await {
+        if let Err(error) = kept::finish_move(claims, job, &kept).await {
             tracing::debug!(error = error.to_string(), "leaving a move unfinished");
         }
-        if mounts::has_pod(job)? {
-            kept.make_way(job, original).await?;
+        if mounts::has_pod(claims, job)? {
+            kept.make_way(claims, job, original).await?;
         }
     }
     data::set_finalizer(job, &DATA, value, false).await.map(drop)

@@ -1,5 +1,6 @@
 //! The volume that the tenant sees in the place of the super cluster's.
 
+use super::state::Claims;
 use super::{binding, kept, translate};
 use crate::api::{Kind, Object};
 use crate::engine::Flow;
@@ -10,10 +11,10 @@ use crate::translate::json::{at, put, take, text};
 use crate::translate::marks::Marks;
 use serde_json::Value;
 
-pub fn declare() -> Declaration {
-    Declaration::new(Flow::Up, Kind::VOLUME, reclaim)
+pub fn declare(claims: &'static Claims) -> Declaration {
+    Declaration::new(Flow::Up, Kind::VOLUME, async move |job: &Job| reclaim(claims, job).await)
         .watches(Watch::of(Place::Tenant, Kind::VOLUME))
-        .on_change(Place::Tenant, Kind::VOLUME, binding::volume_changed)
+        .on_change(Place::Tenant, Kind::VOLUME, move |_, _, change| binding::volume_changed(claims, change))
         .wakes(Place::Tenant, Kind::VOLUME, |cx, seen| {
             cx.queue.add(seen.key(Flow::Up), seen.priority);
             cx.queue.announce(&seen.key(Flow::Up));
@@ -77,7 +78,7 @@ fn is_due(job: &Job, volume: &Object) -> bool {
 }
 
 /// Deletes a released stand-in, as its provisioner would, and before it the data that was retained for it.
-async fn reclaim(job: &Job) -> Result {
+async fn reclaim(claims: &Claims, job: &Job) -> Result {
     if !job.original().await?.is_some_and(|volume| is_due(job, &volume)) {
         return Ok(());
     }
@@ -93,6 +94,6 @@ async fn reclaim(job: &Job) -> Result {
         }
         return Ok(());
     }
-    kept::delete_retained(cx, &volume.name, has_had_one_claim.then_some(namespace)).await?;
+    kept::delete_retained(claims, cx, &volume.name, has_had_one_claim.then_some(namespace)).await?;
     Ok(volumes.delete_unchanged(&volume).await?)
 }

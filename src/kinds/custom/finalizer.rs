@@ -1,11 +1,11 @@
 //! Keeps a deleted original terminating until its copy is gone, as the controller's own finalizer would on a plain cluster.
 
 use crate::api::Object;
-use crate::engine::{Change, Flow, Key};
+use crate::engine::{Change, Key};
 use crate::sync::data::{has_finalizer, put_finalizer};
 use crate::sync::down::{self, Pair};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, Seen, slot};
+use crate::sync::{Error, Job, Result, slot};
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -15,24 +15,25 @@ pub const FINALIZER: &str = "syncer.internal/copy";
 
 /// The originals that are being deleted with `--cascade=orphan`. The tenant's garbage collector soon removes the sign of it.
 #[derive(Default)]
-struct Orphaning(RefCell<HashSet<Key>>);
+pub struct Orphaning(RefCell<HashSet<Key>>);
 
-pub fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    let (orphaning, key) = (cx.memory::<Orphaning>(), seen.key(Flow::Down));
-    if change.has_ended() {
-        orphaning.0.borrow_mut().remove(&key);
-    }
-    if change.new.is_some_and(|new| new.deleting && new.value().is_ok_and(|new| has_finalizer(&new, "orphan"))) {
-        orphaning.0.borrow_mut().insert(key);
+impl Orphaning {
+    pub(super) fn original_changed(&self, key: Key, change: &Change<'_>) {
+        if change.has_ended() {
+            self.0.borrow_mut().remove(&key);
+        }
+        if change.new.is_some_and(|new| new.deleting && new.value().is_ok_and(|new| has_finalizer(&new, "orphan"))) {
+            self.0.borrow_mut().insert(key);
+        }
     }
 }
 
 /// As [`down::pair`], and carries out a deletion. A terminating original has a pair for as long as it has its copy, so
 /// that it can still be changed, and shows what the controller is waiting for.
-pub async fn pair(job: &Job) -> Result<Option<Pair>> {
+pub async fn pair(orphaning: &Orphaning, job: &Job) -> Result<Option<Pair>> {
     // First, since the copies cannot be listed if the super cluster has lost their namespace or definition.
     if let Some(original) = job.original().await?.filter(|original| original.deleting)
-        && delete_copy(job, &original).await?
+        && delete_copy(orphaning, job, &original).await?
     {
         return put(job, &original.value()?, false).await.map(|_| None);
     }
@@ -54,7 +55,7 @@ pub async fn hold(job: &Job, pair: &mut Pair) -> Result<Result> {
 }
 
 /// Deletes the copy of an original that was seen being deleted. Returns whether it is gone. If not, its end wakes the key.
-pub async fn delete_copy(job: &Job, original: &Object) -> Result<bool> {
+pub async fn delete_copy(orphaning: &Orphaning, job: &Job, original: &Object) -> Result<bool> {
     let read = async || match slot::live_copy(job, &original.uid).await {
         // A definition goes only after all its objects.
         Err(Error::Api(error)) if error.code() == Some(404) && !is_defined(job).await? => Ok(None),
@@ -62,7 +63,7 @@ pub async fn delete_copy(job: &Job, original: &Object) -> Result<bool> {
     };
     match read().await? {
         Some(copy) if !copy.deleting => {
-            let is_orphaning = job.cx.memory::<Orphaning>().0.borrow().contains(&job.key);
+            let is_orphaning = orphaning.0.borrow().contains(&job.key);
             match is_orphaning {
                 true => job.cx.super_.delete_alone(job.key.kind, &copy).await?,
                 false => job.cx.super_.delete(job.key.kind, &copy, None).await?,

@@ -2,7 +2,7 @@
 
 use super::{status, translate};
 use crate::api::{self, Kind, Object};
-use crate::kinds::custom::finalizer;
+use crate::kinds::custom::finalizer::{self, Orphaning};
 use crate::sync::down::{self, Pair};
 use crate::sync::inspect::{Inspect, State, Survey};
 use crate::sync::write::Part;
@@ -17,9 +17,9 @@ use serde_json::Value;
 const SPLITTING: Splitting =
     Splitting { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Splitting::LOOSE };
 
-pub async fn reconcile(job: &Job) -> Result {
+pub async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
     let (cx, offers) = (&*job.cx, &job.cx.settings.offers);
-    let (Some(mut pair), Some(kind)) = (finalizer::pair(job).await?, offers.gateway_kind) else { return Ok(()) };
+    let Some((mut pair, kind)) = finalizer::pair(orphaning, job).await?.zip(offers.gateway_kind) else { return Ok(()) };
     job.require_current(job.originals(kind))?;
     let is_own = |gateway: &Named| is_tenants_own(offers, &cx.caches, gateway);
     let (open, live) = (open_gateways(offers, &cx.caches), pair.copy_value()?);

@@ -2,7 +2,7 @@
 
 use super::cost::{self, CONTENT, cost, counted};
 use super::ledger::Age;
-use super::state::{check_later, ledger, wake};
+use super::state::{Budget, check_later};
 use crate::api::kubeconfig::Side;
 use crate::api::{Epoch, Error, Kind, Object, Write};
 use crate::engine::{Change, Flow, Intent, Key};
@@ -13,22 +13,18 @@ use crate::translate::quantity::{Amounts, format_for_people};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::Value;
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-pub struct Budget;
-
 #[async_trait(?Send)]
 impl Admission for Budget {
     async fn admit(&self, cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Result<(), Error> {
-        admit(cx, key, write, intent).await
+        admit(self, cx, key, write, intent).await
     }
 
     fn undo(&self, cx: &Context, key: &Key) {
-        ledger(cx).borrow_mut().cancel(key);
-        wake(cx);
+        self.give_back(cx, key);
     }
 }
 
@@ -36,26 +32,22 @@ const REFUSAL: &str = "exceeded quota: --tenant-quota";
 /// How long a write waits for the count, before it is tried again later.
 pub const COUNT_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The super cluster's epoch in which every copy has been counted.
-#[derive(Default)]
-struct Counted(RefCell<Option<Epoch>>);
-
-pub fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    if (change.has_ended() || seen.object.deleting) && ledger(cx).borrow().has_line() {
-        ledger(cx).borrow_mut().leave(&seen.key(Flow::Down));
-        wake(cx);
+pub fn original_changed(budget: &Budget, cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+    if (change.has_ended() || seen.object.deleting) && budget.ledger.borrow().has_line() {
+        budget.ledger.borrow_mut().leave(&seen.key(Flow::Down));
+        budget.wake(cx);
     }
 }
 
 /// Whether the ledger is complete. It then stays so for the epoch, since each later write passes through it.
-pub fn is_counted(cx: &Context) -> bool {
-    let counted_in = cx.term_memory::<Counted>();
-    if counted_in.0.borrow().as_ref().is_none_or(Epoch::is_over) {
-        if !has_listed(cx, &counted(&cx.settings.offers.quota)) {
+pub fn is_counted(budget: &Budget, cx: &Context) -> bool {
+    let counted_in = budget.counted_in.get(cx);
+    if counted_in.borrow().as_ref().is_none_or(Epoch::is_over) {
+        if !has_listed(cx, &counted(&budget.limits)) {
             return false;
         }
-        counted_in.0.replace(Some(cx.super_.epochs.current()));
-        restore_line(cx);
+        counted_in.replace(Some(cx.super_.epochs.current()));
+        restore_line(budget, cx);
     }
     true
 }
@@ -72,13 +64,13 @@ pub fn has_listed(cx: &Context, kinds: &[Kind]) -> bool {
 }
 
 /// The pods that an earlier term has kept waiting say so themselves.
-fn restore_line(cx: &Context) {
+fn restore_line(budget: &Budget, cx: &Context) {
     for pod in cx.caches.originals(Kind::POD).all().iter().filter(|pod| !pod.deleting) {
         let value = pod.value().unwrap_or_default();
         let waits = items(&value["status"]["conditions"]).iter().any(|it| text(&it["message"]).contains(REFUSAL));
         if waits && cx.caches.peek_copy(Kind::POD, &pod.namespace, &pod.name).is_none() {
             let key = Key::down(Kind::POD, pod.namespace.clone(), pod.name.clone());
-            ledger(cx).borrow_mut().wait(&key, age(pod), cost(&cx.settings.offers.quota, Kind::POD, &value));
+            budget.ledger.borrow_mut().wait(&key, age(pod), cost(&budget.limits, Kind::POD, &value));
         }
     }
 }
@@ -92,8 +84,8 @@ pub fn age_of_now() -> Age {
     (format!("{:.0}", Timestamp::now()), u64::MAX)
 }
 
-async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Result<(), Error> {
-    let limits = &cx.settings.offers.quota;
+async fn admit(budget: &Budget, cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Result<(), Error> {
+    let Budget { limits, ledger, .. } = budget;
     let refuse = |code: u16, message: String| Err(Error::on_behalf_of(Side::Super, code, message));
     let cost = match write {
         Write::Create(pod) if key.kind == Kind::POD && cost::limits_containers(limits) => {
@@ -113,7 +105,7 @@ async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Res
         Write::ReplacePart(..) | Write::Patch(_) => return Ok(()),
     };
     let start = Instant::now();
-    while !cost.is_empty() && !is_counted(cx) {
+    while !cost.is_empty() && !is_counted(budget, cx) {
         if start.elapsed() > COUNT_PATIENCE {
             return refuse(403, "status unknown for quota: --tenant-quota: a super namespace is not listed yet".into());
         }
@@ -134,8 +126,8 @@ async fn admit(cx: &Context, key: &Key, write: Write<'_>, intent: Intent) -> Res
     if has_predecessor {
         return refuse(409, "the watch has yet to show that the last copy of this name has gone".into());
     }
-    let excess = if is_reserved { ledger(cx).borrow().excess(limits, key) } else { Vec::new() };
-    let (ledger, now) = (ledger(cx), Instant::now());
+    let excess = if is_reserved { ledger.borrow().excess(limits, key) } else { Vec::new() };
+    let now = Instant::now();
     let outcome = match (original, intent) {
         _ if !excess.is_empty() => Err(excess),
         (Some(original), Intent::Store) => ledger.borrow_mut().request(limits, key, age(&original), cost.clone(), now),

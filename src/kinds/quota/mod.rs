@@ -9,11 +9,12 @@ mod admit;
 mod cost;
 mod count;
 mod ledger;
-pub mod reservations;
+mod reservations;
 mod state;
 mod upkeep;
 mod usage;
 
 pub use cost::{cost, limits, resource_name};
-pub use upkeep::{declare, used};
+pub use state::Budget;
+pub use upkeep::declare;
 pub use usage::{Tally, Use};

@@ -1,11 +1,13 @@
-//! This process's ledger, and the key that tends it.
+//! This process's budget, and the key that tends it.
 
 use super::ledger::Ledger;
-use crate::api::Kind;
+use crate::api::{Epoch, Kind};
 use crate::engine::{Flow, Key, Priority};
-use crate::sync::Context;
-use std::cell::RefCell;
-use std::rc::Rc;
+use crate::sync::{Context, PerTerm};
+use crate::translate::quantity::Amounts;
+use jiff::Timestamp;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -14,17 +16,42 @@ pub const INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than an API server works on a request.
 pub const PROMISE_LIFETIME: Duration = Duration::from_secs(70);
 
-pub fn ledger(cx: &Context) -> Rc<RefCell<Ledger>> {
-    cx.memory()
+#[derive(Default)]
+pub struct Budget {
+    pub(super) limits: Amounts,
+    pub(super) ledger: RefCell<Ledger>,
+    /// The pods that are being deleted and still count, each with the time at which it no longer will.
+    pub(super) terminating: RefCell<HashMap<Key, Timestamp>>,
+    /// The super cluster's epoch in which every copy has been counted.
+    pub(super) counted_in: PerTerm<RefCell<Option<Epoch>>>,
+    pub(super) reported_at: Cell<Option<Instant>>,
+}
+
+impl Budget {
+    pub fn new(limits: &Amounts) -> Self {
+        Self { limits: limits.clone(), ..Self::default() }
+    }
+
+    /// The use of each resource that has a limit.
+    pub fn used(&self) -> Amounts {
+        let held = |name: &String| self.ledger.borrow().held().get(name).copied().unwrap_or(0);
+        self.limits.keys().map(|name| (name.clone(), held(name))).collect()
+    }
+
+    /// Takes back the room that was promised to a write which has changed nothing.
+    pub fn give_back(&self, cx: &Context, key: &Key) {
+        self.ledger.borrow_mut().cancel(key);
+        self.wake(cx);
+    }
+
+    /// With nobody in line there is no hurry, and the changes of a burst add up to few runs.
+    pub(super) fn wake(&self, cx: &Context) {
+        if self.ledger.borrow().has_line() { cx.queue.add(key(), Priority::Fresh) } else { check_later(cx) }
+    }
 }
 
 fn key() -> Key {
     Key::new(UPKEEP, Kind::QUOTA, "", "")
-}
-
-/// With nobody in line there is no hurry, and the changes of a burst add up to few runs.
-pub fn wake(cx: &Context) {
-    if ledger(cx).borrow().has_line() { cx.queue.add(key(), Priority::Fresh) } else { check_later(cx) }
 }
 
 pub fn check_later(cx: &Context) {

@@ -1,17 +1,16 @@
 //! Calls those who wait when there is room, and shows the tenant what it uses.
 
-use super::admit::{self, Budget, is_counted};
+use super::admit::{self, is_counted};
 use super::cost::counted;
 use super::count;
 use super::ledger::RECALL;
-use super::state::{INTERVAL, PROMISE_LIFETIME, UPKEEP, check_later, ledger, wake};
+use super::state::{Budget, INTERVAL, PROMISE_LIFETIME, UPKEEP, check_later};
 use crate::api::Kind;
-use crate::engine::Priority;
+use crate::engine::{Flow, Priority};
 use crate::sync::fixture::Fixture;
 use crate::sync::{Context, Declaration, Feature, Job, Place, Result, both};
-use crate::translate::quantity::{Amounts, format_for_people};
+use crate::translate::quantity::format_for_people;
 use serde_json::json;
-use std::cell::Cell;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -20,56 +19,48 @@ const REPORT: Fixture = Fixture::new(Kind::CONFIG_MAP, "kube-public", "syncer.in
 /// One that is held up by something else loses its turn, until it asks again.
 const TURN: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-struct ReportedAt(Cell<Option<Instant>>);
-
-pub fn declare(limits: &Amounts) -> Declaration {
-    let declaration = Declaration::new(UPKEEP, Kind::QUOTA, reconcile)
+pub fn declare(budget: &'static Budget) -> Declaration {
+    let declaration = Declaration::new(UPKEEP, Kind::QUOTA, async move |job: &Job| reconcile(budget, job).await)
         .keeps(REPORT, Feature::TenantQuota)
         // Also with the flag off, if an earlier run has left it.
-        .wakes(Place::Tenant, Kind::CONFIG_MAP, |cx, seen| {
+        .wakes(Place::Tenant, Kind::CONFIG_MAP, move |cx, seen| {
             if REPORT.is(seen.object) {
-                wake(cx);
+                budget.wake(cx);
             }
         });
-    if limits.is_empty() {
+    if budget.limits.is_empty() {
         return declaration;
     }
-    let declaration = declaration.during_term(async |cx: &Context| wake(cx));
-    counted(limits).into_iter().fold(declaration, |declaration, kind| {
+    let declaration = declaration.during_term(async move |cx: &Context| budget.wake(cx));
+    counted(&budget.limits).into_iter().fold(declaration, |declaration, kind| {
         declaration
             .watches_everywhere(kind)
-            .admits(kind, &Budget)
-            .on_change(Place::Copies, kind, count::copy_changed)
-            .on_change(Place::Tenant, kind, admit::original_changed)
+            .admits(kind, budget)
+            .on_change(Place::Copies, kind, move |cx, seen, change| {
+                count::charge(budget, cx, &seen.key(Flow::Down), change.new.map(|copy| &**copy));
+            })
+            .on_change(Place::Tenant, kind, move |cx, seen, change| admit::original_changed(budget, cx, seen, change))
     })
 }
 
-/// The use of each resource that has a limit.
-pub fn used(cx: &Context) -> Amounts {
-    let held = |name: &String| ledger(cx).borrow().held().get(name).copied().unwrap_or(0);
-    cx.settings.offers.quota.keys().map(|name| (name.clone(), held(name))).collect()
-}
-
-async fn reconcile(job: &Job) -> Result {
+async fn reconcile(budget: &Budget, job: &Job) -> Result {
     let cx = &*job.cx;
     if !cx.settings.has(Feature::TenantQuota) {
         return Ok(REPORT.remove(&cx.tenant).await?);
     }
-    if !is_counted(cx) {
+    if !is_counted(budget, cx) {
         check_later(&job.cx);
         return Ok(());
     }
-    if let Some(next) = count::free_stuck_pods(cx) {
+    if let Some(next) = count::free_stuck_pods(budget, cx) {
         cx.queue.add_at(job.key.clone(), Instant::now() + next, Priority::Background);
     }
-    call_next(job);
-    both(end_promises(job).await, report(job).await)
+    call_next(budget, job);
+    both(end_promises(budget, job).await, report(budget, job).await)
 }
 
-fn call_next(job: &Job) {
-    let ledger = ledger(&job.cx);
-    let called = ledger.borrow_mut().call(&job.cx.settings.offers.quota, Instant::now());
+fn call_next(Budget { limits, ledger, .. }: &Budget, job: &Job) {
+    let called = ledger.borrow_mut().call(limits, Instant::now());
     for (key, since) in called {
         check_later(&job.cx);
         match since.elapsed() < TURN {
@@ -77,15 +68,14 @@ fn call_next(job: &Job) {
             false => ledger.borrow_mut().leave(&key),
         }
     }
-    if ledger.borrow().keeps_room(&job.cx.settings.offers.quota) {
+    if ledger.borrow().keeps_room(limits) {
         job.cx.queue.add_at(job.key.clone(), Instant::now() + RECALL, Priority::Background);
     }
 }
 
 /// A write whose answer was lost holds its share until a read has shown what became of it.
-async fn end_promises(job: &Job) -> Result {
-    let ledger = ledger(&job.cx);
-    let open = Vec::from_iter(ledger.borrow().promises().map(|(key, made)| (key.clone(), made)));
+async fn end_promises(budget: &Budget, job: &Job) -> Result {
+    let open = Vec::from_iter(budget.ledger.borrow().promises().map(|(key, made)| (key.clone(), made)));
     for (key, made) in open {
         if made.elapsed() < PROMISE_LIFETIME {
             job.cx.queue.add_at(job.key.clone(), made + PROMISE_LIFETIME, Priority::Background);
@@ -98,25 +88,24 @@ async fn end_promises(job: &Job) -> Result {
                 continue;
             }
         }
-        if ledger.borrow().promises().any(|open| open == (&key, made)) {
-            ledger.borrow_mut().cancel(&key);
-            wake(&job.cx);
+        if budget.ledger.borrow().promises().any(|open| open == (&key, made)) {
+            budget.give_back(&job.cx, &key);
         }
     }
     Ok(())
 }
 
-async fn report(job: &Job) -> Result {
-    let (cx, reported) = (&*job.cx, job.cx.term_memory::<ReportedAt>());
-    if reported.0.get().is_some_and(|at| at.elapsed() < INTERVAL) {
+async fn report(budget: &Budget, job: &Job) -> Result {
+    let cx = &*job.cx;
+    if budget.reported_at.get().is_some_and(|at| at.elapsed() < INTERVAL) {
         check_later(&job.cx);
         return Ok(());
     }
-    reported.0.set(Some(Instant::now()));
+    budget.reported_at.set(Some(Instant::now()));
     let line = |(name, used): (&String, &i128)| {
-        format!("{name}: {} of {}\n", format_for_people(*used), format_for_people(cx.settings.offers.quota[name]))
+        format!("{name}: {} of {}\n", format_for_people(*used), format_for_people(budget.limits[name]))
     };
-    let fields = json!({"data": {"use": String::from_iter(used(cx).iter().map(line))}});
+    let fields = json!({"data": {"use": String::from_iter(budget.used().iter().map(line))}});
     match REPORT.occupant(&cx.tenant).await? {
         Some(own) if !REPORT.is(&own) => Ok(()),
         live => REPORT.keep(&cx.tenant, &cx.rules.tenant, live.as_ref(), &fields).await,

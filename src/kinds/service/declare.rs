@@ -1,29 +1,33 @@
 //! What wakes a Service's key.
 
 use super::api_server::is_api;
+use super::dependency::{self, Uncopied};
 use super::reconcile::reconcile;
-use super::{dependency, directory, guard, leftovers, released, reservation, translate};
+use super::state::Services;
+use super::{guard, leftovers, reservation, translate};
 use crate::api::Kind;
-use crate::engine::Flow;
+use crate::engine::{Change, Flow};
 use crate::sync::inspect::Inspect;
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Demand, Dependency, Feature, Place, Seen, Urgency, Watch};
+use crate::sync::{Context, Declaration, Demand, Dependency, Feature, Job, Place, Seen, Urgency, Watch, lasting};
 use crate::translate::{Rules, sent};
 use serde_json::Value;
 
-pub fn declare() -> Declaration {
+pub fn declare(services: &'static Services) -> Declaration {
+    let (directory, uncopied) = (&services.directory, lasting(Uncopied::default()));
+    let changed = move |cx: &Context, seen: &Seen<'_>, change: &Change<'_>| {
+        services.released.changed(change);
+        dependency::changed(uncopied, cx, seen.key(Flow::Down));
+    };
     // A refused Service leaves its reservation where there may be no other.
     let demand = Demand::OriginalsOrAllFor(Feature::ReserveAddresses);
-    Declaration::down(Kind::SERVICE, reconcile, Services)
+    Declaration::down(Kind::SERVICE, async move |job: &Job| reconcile(services, job).await, Inspector)
         .watches(Watch { urgency: Urgency::Dns, demand, ..Watch::of(Place::Copies, Kind::SERVICE) })
         .guarded_by(guard::rules)
-        .before_pods(Dependency::new(dependency::check))
-        .on_change(Place::Tenant, Kind::SERVICE, released::changed)
-        .on_change(Place::Copies, Kind::SERVICE, released::changed)
-        .on_change(Place::Tenant, Kind::SERVICE, dependency::changed)
-        .on_change(Place::Copies, Kind::SERVICE, dependency::changed)
-        .on_change(Place::Copies, Kind::SERVICE, directory::service_changed)
-        .on_change(Place::Copies, Kind::ENDPOINT_SLICE, directory::slice_changed)
+        .before_pods(Dependency::new(async move |job, pod, gate| dependency::check(uncopied, job, pod, gate).await))
+        .on_change(Place::Tenant, Kind::SERVICE, changed)
+        .on_change(Place::Copies, Kind::SERVICE, changed)
+        .on_change(Place::Copies, Kind::SERVICE, |cx, seen, change| directory.service_changed(cx, seen, change))
         .wakes(Place::Copies, Kind::ENDPOINT_SLICE, leftovers::wake_service)
         .wakes(Place::Tenant, Kind::SERVICE, announce_api)
         .wakes(Place::Copies, Kind::SERVICE, announce_api)
@@ -39,9 +43,9 @@ fn announce_api(cx: &Context, seen: &Seen<'_>) {
     }
 }
 
-struct Services;
+struct Inspector;
 
-impl Inspect for Services {
+impl Inspect for Inspector {
     fn is_outdated(&self, rules: &Rules, _: Kind, original: &Value, copy: &Value) -> bool {
         sent::is_outdated(copy, &translate::desired_over(rules, original, Some(copy)).copy)
     }

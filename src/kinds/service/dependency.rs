@@ -4,8 +4,8 @@
 use super::api_server::{api_ip, api_key, is_api};
 use super::reservation::has_copy;
 use crate::api::Kind;
-use crate::engine::{Change, Flow};
-use crate::sync::{Context, Gate, Job, Result, Seen, Waiter};
+use crate::engine::Key;
+use crate::sync::{Context, Gate, Job, Result, Waiter};
 use crate::translate::event::Reason;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -13,11 +13,10 @@ use std::sync::Arc;
 
 /// The namespace and name of each Service without a copy, so that a pod need not look at all the others.
 #[derive(Default)]
-struct Uncopied(RefCell<BTreeSet<(Arc<str>, Arc<str>)>>);
+pub struct Uncopied(RefCell<BTreeSet<(Arc<str>, Arc<str>)>>);
 
 /// Takes in a change to a Service in either cluster.
-pub fn changed(cx: &Context, seen: &Seen<'_>, _: &Change<'_>) {
-    let (key, uncopied) = (seen.key(Flow::Down), cx.memory::<Uncopied>());
+pub fn changed(uncopied: &Uncopied, cx: &Context, key: Key) {
     let exists = cx.caches.originals(Kind::SERVICE).peek(&key.namespace, &key.name).is_some();
     if exists && !is_api(&key) && !has_copy(cx, &key) {
         uncopied.0.borrow_mut().insert((key.namespace, key.name));
@@ -26,7 +25,7 @@ pub fn changed(cx: &Context, seen: &Seen<'_>, _: &Change<'_>) {
     }
 }
 
-pub async fn check(job: &Job, waiter: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
+pub async fn check(uncopied: &Uncopied, job: &Job, waiter: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
     let (cx, namespace) = (&*job.cx, &job.key.namespace);
     if cx.rules.api_address.is_none() && api_ip(cx).is_none() {
         let why = "The pod waits for the copy of Service default/kubernetes".into();
@@ -35,7 +34,6 @@ pub async fn check(job: &Job, waiter: &Waiter<'_>, gate: &mut Gate<'_>) -> Resul
     if waiter.value["spec"]["enableServiceLinks"] == false || gate.is_overdue() {
         return Ok(());
     }
-    let uncopied = cx.memory::<Uncopied>();
     for (_, name) in uncopied.0.borrow().range((namespace.clone(), "".into())..).take_while(|it| it.0 == *namespace) {
         let service = job.key.sibling(Kind::SERVICE, name.clone());
         if cx.obstacle_of(&service).is_none() && gate.ask(&service).is_none() {

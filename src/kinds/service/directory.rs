@@ -19,44 +19,47 @@ type Name = (Arc<str>, Arc<str>);
 
 /// Indexes over the caches, so that no query takes a scan or reads JSON.
 #[derive(Default)]
-struct Directory {
+pub struct Directory {
     /// The Services that are this tenant's copies.
     copies: RefCell<HashMap<Name, Rc<Service>>>,
+    /// Those in the super cluster, and those that headless shares have in the tenant.
     slices: Lists<Name, (Rc<Object>, Rc<Slice>)>,
     /// A Service is listed once for each object that gives it the address.
     services: Lists<IpAddr, Name>,
 }
 
-/// The slices that headless shares have in the tenant.
-#[derive(Default)]
-struct Shared(Directory);
-
 impl Directory {
-    fn slices(&self, namespace: &str, service: &str) -> Vec<(Rc<Object>, Rc<Slice>)> {
-        self.slices.get(&(namespace.into(), service.into()))
+    /// The super cluster's slices of a Service, whoever made them.
+    pub fn slices(&self, namespace: &str, service: &str) -> Vec<Rc<Object>> {
+        let slices = self.slices.get(&(namespace.into(), service.into())).into_iter();
+        slices.map(|(slice, _)| slice).filter(|slice| *slice.namespace != *namespace).collect()
     }
 
-    fn service_changed(&self, name: Name, copy: Option<Service>) {
+    pub fn service_changed(&self, cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+        let copy = change.new.filter(|copy| marks::origin(&cx.rules.tenant, Kind::SERVICE, copy).is_some());
+        let name = (seen.namespace.clone(), seen.object.name.clone());
         let old = self.copies.borrow_mut().remove(&name);
         for address in old.iter().flat_map(|old| old.addresses()) {
             self.services.remove(address, |service| *service == name);
         }
-        if let Some(copy) = copy {
+        if let Some(copy) = copy.map(|copy| copy.view::<Service>()) {
             copy.addresses().iter().for_each(|address| self.services.add(*address, name.clone()));
             self.copies.borrow_mut().insert(name, Rc::new(copy));
         }
     }
 
-    fn slice_changed(&self, namespace: &Arc<str>, change: &Change<'_>) {
+    /// `namespace` is the tenant's.
+    pub fn slice_changed(&self, namespace: &Arc<str>, [old, new]: [Option<&Rc<Object>>; 2]) {
         let service_of = |slice: &Object| -> Name { (namespace.clone(), Labels::of(slice).service.into()) };
-        if let Some(old) = change.old {
+        if let Some(old) = old {
             let name = service_of(old);
-            let removed = self.slices.remove(&name, |(slice, _)| slice.name == old.name);
+            let removed =
+                self.slices.remove(&name, |(slice, _)| (&slice.namespace, &slice.name) == (&old.namespace, &old.name));
             for ready in removed.iter().flat_map(|(_, slice)| slice.ready()) {
                 self.services.remove(&ready.address, |service| *service == name);
             }
         }
-        if let Some(new) = change.new {
+        if let Some(new) = new {
             let (name, slice) = (service_of(new), new.view::<Slice>());
             slice.ready().iter().for_each(|ready| self.services.add(ready.address, name.clone()));
             self.slices.add(name, (new.clone(), Rc::new(slice)));
@@ -97,26 +100,6 @@ impl<K: Eq + Hash, V: Clone> Lists<K, V> {
 const NAME_SERVER: (&str, &str) = ("kube-system", "kube-dns");
 const SOURCES: [Kind; 2] = [Kind::SERVICE, Kind::ENDPOINT_SLICE];
 
-pub fn service_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    let copy = change.new.filter(|copy| marks::origin(&cx.rules.tenant, Kind::SERVICE, copy).is_some());
-    let name = (seen.namespace.clone(), seen.object.name.clone());
-    cx.memory::<Directory>().service_changed(name, copy.map(|copy| copy.view()));
-}
-
-pub fn slice_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    cx.memory::<Directory>().slice_changed(seen.namespace, change);
-}
-
-pub fn shared_slice_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    let [old, new] = [change.old, change.new].map(|slice| slice.filter(|slice| Labels::of(slice).is_shared()));
-    cx.memory::<Shared>().0.slice_changed(seen.namespace, &Change { old, new, ..*change });
-}
-
-/// The super cluster's slices of a Service, whoever made them.
-pub fn slices(cx: &Context, namespace: &str, service: &str) -> Vec<Rc<Object>> {
-    cx.memory::<Directory>().slices(namespace, service).into_iter().map(|(object, _)| object).collect()
-}
-
 /// The copies that DNS answers from, and that have not been listed yet.
 pub fn unlisted_copies(cx: &Context) -> Vec<String> {
     let unlisted =
@@ -124,47 +107,48 @@ pub fn unlisted_copies(cx: &Context) -> Vec<String> {
     unlisted.map(|kind| format!("the super cluster's {}", kind.0.plural)).collect()
 }
 
-impl Records for Context {
+pub struct Answers {
+    pub directory: &'static Directory,
+    pub cx: Rc<Context>,
+}
+
+impl Records for Answers {
     /// These lists decide which copies are watched.
     fn ready(&self) -> bool {
-        let caches = &self.caches;
+        let caches = &self.cx.caches;
         let deciding =
             [caches.originals(Kind::NAMESPACE), caches.originals(Kind::SERVICE), caches.in_super(Kind::NAMESPACE)];
         deciding.iter().all(|cache| cache.has_been_listed())
     }
 
     fn is_loading(&self, namespace: &str, name: &str) -> bool {
-        let is_share = || self.settings.offers.share(Kind::SERVICE, namespace, name).is_some();
-        (SOURCES
-            .into_iter()
-            .filter_map(|kind| self.caches.copies(kind, namespace))
-            .any(|cache| !cache.has_been_listed())
-            || !self.caches.originals(Kind::ENDPOINT_SLICE).has_been_listed() && is_share())
-            && self.caches.originals(Kind::SERVICE).peek(namespace, name).is_some()
+        let Context { caches, settings, .. } = &*self.cx;
+        let mut copies = SOURCES.into_iter().filter_map(|kind| caches.copies(kind, namespace));
+        let is_unlisted_share = !caches.originals(Kind::ENDPOINT_SLICE).has_been_listed()
+            && settings.offers.share(Kind::SERVICE, namespace, name).is_some();
+        (is_unlisted_share || copies.any(|cache| !cache.has_been_listed()))
+            && caches.originals(Kind::SERVICE).peek(namespace, name).is_some()
     }
 
     fn has_namespace(&self, namespace: &str) -> bool {
-        self.caches.originals(Kind::NAMESPACE).peek("", namespace).is_some()
+        self.cx.caches.originals(Kind::NAMESPACE).peek("", namespace).is_some()
     }
 
     fn service(&self, namespace: &str, name: &str) -> Option<Rc<Service>> {
-        if (namespace, name) == NAME_SERVER && self.caches.originals(Kind::SERVICE).peek(namespace, name).is_none() {
-            return self.rules.cluster_dns.map(Service::name_server).map(Rc::new);
+        if (namespace, name) == NAME_SERVER && self.cx.caches.originals(Kind::SERVICE).peek(namespace, name).is_none() {
+            return self.cx.rules.cluster_dns.map(Service::name_server).map(Rc::new);
         }
-        let copy = || self.memory::<Directory>().copies.borrow().get(&(namespace.into(), name.into())).cloned();
-        shared::records(self, namespace, name).map(Rc::new).or_else(copy)
+        let copy = || self.directory.copies.borrow().get(&(namespace.into(), name.into())).cloned();
+        shared::records(&self.cx, namespace, name).map(Rc::new).or_else(copy)
     }
 
     fn slices(&self, namespace: &str, service: &str) -> Vec<Rc<Slice>> {
-        let [copied, shared] =
-            [&*self.memory::<Directory>(), &self.memory::<Shared>().0].map(|it| it.slices(namespace, service));
-        copied.into_iter().chain(shared).map(|(_, slice)| slice).collect()
+        self.directory.slices.get(&(namespace.into(), service.into())).into_iter().map(|(_, slice)| slice).collect()
     }
 
     fn services_at(&self, address: IpAddr) -> Option<Vec<(String, String)>> {
-        let found =
-            [&*self.memory::<Directory>(), &self.memory::<Shared>().0].map(|it| it.services.get(&address)).concat();
-        (!found.is_empty() || unlisted_copies(self).is_empty())
+        let found = self.directory.services.get(&address);
+        (!found.is_empty() || unlisted_copies(&self.cx).is_empty())
             .then(|| found.iter().map(|(namespace, name)| (namespace.to_string(), name.to_string())).collect())
     }
 }
@@ -175,7 +159,8 @@ mod tests {
     use serde_json::json;
 
     fn slice(name: &str, service: &str, address: &str) -> Rc<Object> {
-        let metadata = json!({"name": name, "labels": {"kubernetes.io/service-name": service}});
+        let metadata =
+            json!({"namespace": "acme--shop", "name": name, "labels": {"kubernetes.io/service-name": service}});
         let slice = json!({"metadata": metadata, "endpoints": [{"addresses": [address]}]});
         Rc::new(Object::parse(&slice.to_string()).unwrap())
     }
@@ -183,10 +168,7 @@ mod tests {
     #[test]
     fn the_indexes_follow_a_slice_and_end_empty() {
         let directory = Directory::default();
-        let change = |old, new: Option<_>| {
-            let change = Change { old, new, object: new.or(old).unwrap(), watched: true, initial: false };
-            directory.slice_changed(&"shop".into(), &change);
-        };
+        let change = |old, new| directory.slice_changed(&"shop".into(), [old, new]);
         let at = |address: &str| {
             Vec::from_iter(directory.services.get(&address.parse().unwrap()).into_iter().map(|name| name.1))
         };
@@ -196,7 +178,7 @@ mod tests {
         change(None, Some(&twin));
         change(Some(&first), Some(&moved));
         assert_eq!((at("10.0.0.1"), at("10.0.0.2")), (vec!["web".into()], vec!["db".into()]));
-        assert_eq!(*directory.slices("shop", "web")[0].0.name, *"b");
+        assert_eq!(*directory.slices("shop", "web")[0].name, *"b");
 
         change(Some(&twin), None);
         change(Some(&moved), None);

@@ -4,7 +4,7 @@
 //! getting traffic after they had passed to a neighbour's pods. They are known by the label that they inherit
 //! from the copy.
 
-use super::directory;
+use super::directory::Directory;
 use super::slice_labels::Labels;
 use super::translate::selects_pods;
 use crate::api::{Kind, Object};
@@ -41,11 +41,11 @@ fn has_endpoints(job: &Job) -> bool {
 }
 
 /// Deletes the leftovers of this Service's `copy`.
-pub async fn remove(job: &Job, copy: &Value) -> Result {
+pub async fn remove(directory: &Directory, job: &Job, copy: &Value) -> Result {
     if selects_pods(copy) {
         return Ok(());
     }
-    let mut slices = directory::slices(&job.cx, &job.key.namespace, &job.key.name);
+    let mut slices = directory.slices(&job.key.namespace, &job.key.name);
     slices.retain(|slice| is_derived(&job.cx, slice) && Labels::of(slice).is_managed());
     if slices.is_empty() && !has_endpoints(job) {
         return Ok(());

@@ -13,9 +13,11 @@ mod released;
 pub mod reservation;
 mod shared;
 mod slice_labels;
+mod state;
 mod translate;
 
 pub use api_server::{api_ip, api_key, is_api};
 pub use declare::declare;
 pub use directory::unlisted_copies;
+pub use state::Services;
 pub use translate::cluster_ip;

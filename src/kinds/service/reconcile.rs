@@ -1,8 +1,9 @@
 //! Services. The tenant's is never deleted or recreated; where its addresses cannot be had, it is told the others.
 
 use super::api_server::is_api;
+use super::state::Services;
 use super::translate::{self, Request};
-use super::{leftovers, released, reservation, shared};
+use super::{leftovers, reservation, shared};
 use crate::api::Kind;
 use crate::sync::down::{self, Pair};
 use crate::sync::slot::{self, Slot};
@@ -16,16 +17,17 @@ use serde_json::Value;
 
 const MOST_CONFLICTS: usize = 5;
 
-pub async fn reconcile(job: &Job) -> Result {
-    let result = both(shared::bring(job).await, sync(job).await).map(|()| Verdict::Copied);
+pub async fn reconcile(services: &Services, job: &Job) -> Result {
+    let result =
+        both(shared::bring(&services.headless, job).await, sync(services, job).await).map(|()| Verdict::Copied);
     if ordering::owes_verdict(job) && !is_api(&job.key) {
         ordering::give_verdict(job, &result, Some(false));
     }
     result.map(drop)
 }
 
-async fn sync(job: &Job) -> Result {
-    reservation::settle(job).await?;
+async fn sync(services: &Services, job: &Job) -> Result {
+    reservation::settle(services.budget, job).await?;
     let pair = if is_api(&job.key) { api_pair(job).await? } else { down::pair(job, true).await? };
     let Some(mut pair) = pair else { return Ok(()) };
     let live = pair.copy_value()?;
@@ -34,7 +36,7 @@ async fn sync(job: &Job) -> Result {
         return down::withdraw(job, &pair).await;
     }
     report::removed(job, &pair.original, &desired).await;
-    let (request, sent) = send(job, &pair, &desired).await;
+    let (request, sent) = send(services, job, &pair, &desired).await;
     if sent.as_ref().is_err_and(Error::is_refusal) && live.as_ref().is_some_and(|it| is_reserved_only(&pair.value, it))
     {
         let refused = report::refusal(job, &pair.original, sent).await.map(drop);
@@ -60,7 +62,7 @@ async fn sync(job: &Job) -> Result {
         Err(_) => Ok(()),
     };
     let tidied = match sent.as_ref().ok().or(partial.as_ref()) {
-        Some(copy) => leftovers::remove(job, copy).await,
+        Some(copy) => leftovers::remove(&services.directory, job, copy).await,
         None => Ok(()),
     };
     let copy = sent.as_ref().ok().or(live.as_ref()).unwrap_or(&Value::Null);
@@ -94,17 +96,17 @@ async fn api_pair(job: &Job) -> Result<Option<Pair>> {
 
 /// Asks for the tenant's addresses, and gives up each that the super cluster refuses. Also returns what it
 /// asked for last.
-async fn send(job: &Job, pair: &Pair, desired: &Desired) -> (Request, Result<Value>) {
+async fn send(services: &Services, job: &Job, pair: &Pair, desired: &Desired) -> (Request, Result<Value>) {
     let must_keep_ip = is_api(&job.key) && !pair.value["metadata"]["annotations"][CLUSTER_IP].is_null();
     let mut request = if must_keep_ip { Request::pinned(&pair.value) } else { Request::default() };
-    if pair.copy.is_none() && released::may_have_half_of(&job.cx, &pair.value) {
+    if pair.copy.is_none() && services.released.may_have_half_of(&pair.value) {
         return (request, Err(Error::Behind("the super cluster's allocator")));
     }
     loop {
         let result = down::send_quietly(job, pair, &desired.copy, |body| request.apply(&body, &pair.value)).await;
         let answer = result.as_ref().err().and_then(|error| error.api()?.answer());
         if answer.is_some_and(|answer| answer.message.contains("already allocated"))
-            && (released::has_any_of(&job.cx, &pair.value) || reservation::is_in_the_way(job, &pair.value).await)
+            && (services.released.has_any_of(&pair.value) || reservation::is_in_the_way(job, &pair.value).await)
         {
             return (request, Err(Error::Behind("the super cluster's allocator")));
         }

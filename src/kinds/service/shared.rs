@@ -14,12 +14,12 @@ use std::net::IpAddr;
 /// The source's ClusterIPs, with commas. An external name holds one at most, and no colon.
 const ADDRESSES: &str = "syncer.internal/addresses";
 
-pub async fn bring(job: &Job) -> Result {
+pub async fn bring(headless: &slices::Headless, job: &Job) -> Result {
     let brought = share::bring(job, async |live, source, blank| {
         up::keep(job, live, &desired(source, blank), source).await?;
         // If it is being replaced, that wakes this key again.
         match job.original().await?.filter(|service| !service.deleting && share::source_of(service).is_some()) {
-            Some(service) => slices::keep(job, &service, is_headless(source)).await,
+            Some(service) => slices::keep(headless, job, &service, is_headless(source)).await,
             None => Ok(()),
         }
     });

@@ -3,7 +3,7 @@
 use crate::api::Kind;
 use crate::api::kubeconfig::Side;
 use crate::api::transport::RequestCounter;
-use crate::kinds::{pod, quota};
+use crate::kinds::{Served, pod};
 use crate::sync::{Context, Feature, Syncer};
 use crate::translate::names::TenantName;
 use crate::translate::quantity::Amounts;
@@ -43,6 +43,7 @@ pub fn render(
     tenant: Option<&TenantName>,
     requests: &Requests,
     syncer: Option<&Syncer>,
+    served: Option<Served>,
     further: &[Further],
 ) -> String {
     let tenant = tenant.map(|tenant| ("tenant".into(), tenant.to_string().into()));
@@ -72,9 +73,9 @@ pub fn render(
     registry.register("pods_waiting", "Pods that have no copy yet", gauges("reason", waiting));
     registry.register("refused_objects", "Objects whose copy is refused", gauges("kind", refused));
     registry.register("token_expiry_seconds", "Time until the first token of a live pod expires", expiry);
-    if let Some(cx) = cx.filter(|cx| cx.settings.has(Feature::TenantQuota)) {
+    if let Some((cx, served)) = cx.filter(|cx| cx.settings.has(Feature::TenantQuota)).zip(served) {
         registry.register("quota_limit", "The limits of --tenant-quota", amounts(&cx.settings.offers.quota));
-        let used = if cx.standby.is_on() { Amounts::default() } else { quota::used(cx) };
+        let used = if cx.standby.is_on() { Amounts::default() } else { served.budget.used() };
         registry.register("quota_used", "What the tenant's copies take of each", amounts(&used));
     }
     further.iter().for_each(|(name, help, value)| registry.register(*name, *help, ConstGauge::new(*value)));

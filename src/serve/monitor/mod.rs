@@ -6,8 +6,8 @@ use super::connections;
 use super::https::{Body, respond};
 use crate::api::kubeconfig::Side;
 use crate::api::transport::RequestCounter;
-use crate::kinds::pod;
 use crate::kinds::service::unlisted_copies;
+use crate::kinds::{Served, pod};
 use crate::sync::Syncer;
 use crate::translate::names::TenantName;
 use http::{Response, StatusCode};
@@ -40,6 +40,7 @@ pub struct Monitor {
     tenant: Option<TenantName>,
     requests: metrics::Requests,
     syncer: OnceCell<Rc<Syncer>>,
+    served: Cell<Option<Served>>,
     phase: Cell<Phase>,
     refusal: RefCell<Option<String>>,
     gauges: RefCell<Vec<metrics::Further>>,
@@ -59,8 +60,8 @@ enum Phase {
 impl Monitor {
     pub fn new(tenant: Option<TenantName>) -> Rc<Self> {
         let (requests, phase) = (metrics::Requests::default(), Cell::new(Phase::Starting));
-        let (refusal, gauges, scraped) = Default::default();
-        Rc::new(Self { tenant, requests, syncer: OnceCell::new(), phase, refusal, gauges, scraped })
+        let (served, refusal, gauges, scraped) = Default::default();
+        Rc::new(Self { tenant, requests, syncer: OnceCell::new(), served, phase, refusal, gauges, scraped })
     }
 
     /// Counts the requests to one cluster.
@@ -69,7 +70,8 @@ impl Monitor {
     }
 
     /// The syncer's servers are listening.
-    pub fn attach(&self, syncer: &Rc<Syncer>) {
+    pub fn attach(&self, syncer: &Rc<Syncer>, served: Served) {
+        self.served.set(Some(served));
         self.syncer.get_or_init(|| syncer.clone());
     }
 
@@ -123,7 +125,7 @@ impl Monitor {
             ("/metrics", _) => {
                 self.scraped.notify_one();
                 let tenant = syncer.map(|syncer| &syncer.cx.rules.tenant).or(self.tenant.as_ref());
-                let text = metrics::render(tenant, &self.requests, syncer, &self.gauges.borrow());
+                let text = metrics::render(tenant, &self.requests, syncer, self.served.get(), &self.gauges.borrow());
                 return respond(StatusCode::OK, OPEN_METRICS, text);
             }
             _ => return respond(StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n"),

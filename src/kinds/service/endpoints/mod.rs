@@ -5,4 +5,4 @@ mod pod_addresses;
 mod reconcile;
 mod translate;
 
-pub use declare::{declare, declare_slices};
+pub use declare::declare;

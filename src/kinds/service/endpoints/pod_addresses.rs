@@ -2,13 +2,10 @@
 
 use crate::api::{Kind, Object};
 use crate::engine::{Change, Counts, Topic};
-use crate::sync::{Context, Seen};
+use crate::sync::Context;
 use crate::translate::marks;
 use serde::Deserialize;
 use std::net::IpAddr;
-
-#[derive(Default)]
-struct Held(Counts<IpAddr>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -37,18 +34,14 @@ struct PodIp {
     ip: String,
 }
 
-pub fn contains(cx: &Context, address: IpAddr) -> bool {
-    cx.memory::<Held>().0.contains(&address)
-}
-
 /// Announced when the address becomes or stops being a copy's.
 pub fn topic(address: IpAddr) -> Topic {
     Topic::Named("a pod's address", address.to_string().into())
 }
 
-pub fn copy_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
+pub fn copy_changed(held: &Counts<IpAddr>, cx: &Context, change: &Change<'_>) {
     let [old, new] = [change.old, change.new].map(|copy| copy.map(|copy| held_by(cx, copy)).unwrap_or_default());
-    for address in cx.memory::<Held>().0.replace(old, new) {
+    for address in held.replace(old, new) {
         cx.queue.announce(topic(address));
     }
 }

@@ -3,7 +3,7 @@
 use super::pod_addresses;
 use super::translate;
 use crate::api::{Kind, Object};
-use crate::engine::Priority;
+use crate::engine::{Counts, Priority};
 use crate::kinds::service::slice_labels::Labels;
 use crate::kinds::service::{api_server, leftovers};
 use crate::sync::down::{self, Pair};
@@ -15,10 +15,11 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-pub async fn reconcile(job: &Job) -> Result {
+/// `of_pods` has the addresses of this tenant's running copies.
+pub async fn reconcile(of_pods: &Counts<IpAddr>, job: &Job) -> Result {
     let pair = if job.key.kind == Kind::ENDPOINT_SLICE { slice_pair(job).await? } else { endpoints_pair(job).await? };
     let Some(pair) = pair else { return Ok(()) };
-    let (allowed, lookup) = allowed_addresses(job, &pair).await?;
+    let (allowed, lookup) = allowed_addresses(of_pods, job, &pair).await?;
     let sent = down::send(
         job,
         &pair,
@@ -67,7 +68,7 @@ pub fn is_selectorless(service: &Object) -> bool {
 }
 
 /// Also gives the outcome of asking for the API server's addresses: a failure must not keep a lost address in the copy.
-async fn allowed_addresses(job: &Job, pair: &Pair) -> Result<(BTreeSet<IpAddr>, Result)> {
+async fn allowed_addresses(of_pods: &Counts<IpAddr>, job: &Job, pair: &Pair) -> Result<(BTreeSet<IpAddr>, Result)> {
     let (mut allowed, mut others) = (BTreeSet::new(), BTreeSet::new());
     let is_api = api_server::is_api(&job.key.sibling(Kind::SERVICE, job.key.name.clone()));
     for address in translate::addresses(&pair.value) {
@@ -77,7 +78,7 @@ async fn allowed_addresses(job: &Job, pair: &Pair) -> Result<(BTreeSet<IpAddr>, 
         }
         job.cx.queue.add_on(&job.key, pod_addresses::topic(address), Priority::Fresh);
         // The copy of the API server's Endpoints never loses an address, so it must not get a pod's.
-        if !is_api && pod_addresses::contains(&job.cx, address) {
+        if !is_api && of_pods.contains(&address) {
             allowed.insert(address);
         } else {
             others.insert(address);

@@ -4,9 +4,9 @@ use super::record;
 use super::wish::{self, Share, Wish};
 use crate::api::{self, Cluster, Kind, Object, Write};
 use crate::engine::Key;
-use crate::kinds::quota::reservations as budget;
+use crate::kinds::service::api_server::is_api;
+use crate::kinds::service::state::Services;
 use crate::kinds::service::translate::working_addresses;
-use crate::kinds::service::{is_api, released};
 use crate::sync::{Context, super_namespace};
 use crate::translate::json::text;
 use crate::translate::marks::TENANT;
@@ -45,6 +45,7 @@ impl From<api::Error> for Admission {
 }
 
 struct Attempt<'a> {
+    services: &'a Services,
     cx: &'a Context,
     tenant: Cluster,
     super_: Cluster,
@@ -55,16 +56,19 @@ struct Attempt<'a> {
     wish: Wish,
 }
 
-/// `old` is null for a new Service.
-pub async fn reserve(cx: &Context, namespace: &str, name: &str, service: &Value, old: &Value) -> Admission {
-    let Some(wish) = wish::of(service, old).filter(|_| !is_api(&Key::down(Kind::SERVICE, namespace, name))) else {
-        return Admission::Unchanged;
-    };
-    let Some((tenant, super_)) = cx.tenant.for_any_replica().zip(cx.super_.for_any_replica()) else {
-        return Admission::Skipped("the syncer has stopped writing".into());
-    };
-    let attempt = Attempt { cx, tenant, super_, namespace, name, service, is_new: old.is_null(), wish };
-    attempt.run().await.unwrap_or_else(|otherwise| otherwise)
+impl Services {
+    /// `old` is null for a new Service.
+    pub async fn reserve(&self, cx: &Context, namespace: &str, name: &str, service: &Value, old: &Value) -> Admission {
+        let Some(wish) = wish::of(service, old).filter(|_| !is_api(&Key::down(Kind::SERVICE, namespace, name))) else {
+            return Admission::Unchanged;
+        };
+        let Some((tenant, super_)) = cx.tenant.for_any_replica().zip(cx.super_.for_any_replica()) else {
+            return Admission::Skipped("the syncer has stopped writing".into());
+        };
+        let is_new = old.is_null();
+        let attempt = Attempt { services: self, cx, tenant, super_, namespace, name, service, is_new, wish };
+        attempt.run().await.unwrap_or_else(|otherwise| otherwise)
+    }
 }
 
 impl Attempt<'_> {
@@ -116,7 +120,7 @@ impl Attempt<'_> {
         let body = record::new(self.cx, name, self.name, &self.wish.spec);
         let (key, start) = (Key::down(Kind::SERVICE, self.namespace, name), Instant::now());
         loop {
-            if !budget::set_aside(self.cx, &key, &body).await {
+            if !self.services.budget.set_aside(self.cx, &key, &body).await {
                 return Err(Admission::Skipped("--tenant-quota has no room for it".into()));
             }
             let error = match self.super_.write(Kind::SERVICE, super_namespace, name, Write::Create(&body)).await {
@@ -124,7 +128,7 @@ impl Attempt<'_> {
                 Err(error) => error,
             };
             if error.changed_nothing() {
-                budget::give_back(self.cx, &key);
+                self.services.budget.give_back(self.cx, &key);
             }
             let message = error.answer().map_or("", |answer| &answer.message);
             let is_about_port = message.contains("nodePort") && (is_taken(message) || message.contains("range"));
@@ -135,7 +139,7 @@ impl Attempt<'_> {
             if start.elapsed() > RELEASE_PATIENCE && is_taken(message) && self.is_held_by_leaving_copy() {
                 return Err(Admission::Skipped("the copy of a deleted Service still has one of them".into()));
             }
-            if start.elapsed() > RELEASE_PATIENCE && !released::has_any_of(self.cx, self.service) {
+            if start.elapsed() > RELEASE_PATIENCE && !self.services.released.has_any_of(self.service) {
                 let message = in_tenant_terms(&self.cx.rules.tenant, self.namespace, message).replace(name, self.name);
                 return Err(Admission::Refused(message));
             }

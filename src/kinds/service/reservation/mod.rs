@@ -12,6 +12,6 @@ mod settle;
 mod webhook;
 mod wish;
 
-pub use make::{Admission, reserve};
+pub use make::Admission;
 pub use settle::{has_copy, is_in_the_way, settle, wake_holder};
 pub use webhook::{Credentials, PATH_PREFIX, declare};

@@ -3,9 +3,9 @@
 use super::{record, wish};
 use crate::api::{self, Kind, Object};
 use crate::engine::{Cache, Key, Priority};
-use crate::kinds::quota::reservations as budget;
+use crate::kinds::quota::Budget;
 use crate::kinds::service::translate::{cluster_ip, working_addresses};
-use crate::sync::slot::{self};
+use crate::sync::slot;
 use crate::sync::write::{self, Part};
 use crate::sync::{Context, Feature, Job, Result, Seen};
 use crate::translate::json::{at, take};
@@ -51,13 +51,13 @@ pub fn has_copy(cx: &Context, key: &Key) -> bool {
 }
 
 /// Comes before all else in a Service's run, and also with the flag off, for what an earlier run has left.
-pub async fn settle(job: &Job) -> Result {
+pub async fn settle(budget: &Budget, job: &Job) -> Result {
     let original = job.original().await?;
     let Some(cache) = slot::cache(job, Kind::SERVICE, original.is_some())? else { return Ok(()) };
     for name in [&*job.key.name, &record::spare_name(&job.key.name)] {
         // The tenant's watch can be ahead of this one. The copy would then be refused the room that is kept for it.
         let is_unseen = cache.peek(&cache.scope.namespace, name).is_none();
-        if is_unseen && budget::has_room(&job.cx, &job.key.sibling(Kind::SERVICE, name)) {
+        if is_unseen && budget.has_room(&job.key.sibling(Kind::SERVICE, name)) {
             cache.doubt(&cache.scope.namespace, name);
         }
         let found = cache.get(&cache.scope.namespace, name).await?;
@@ -74,17 +74,17 @@ pub async fn settle(job: &Job) -> Result {
                 let made = write::replace(&cache, Part::Body, &reservation).await;
                 // It must not hold what its copy may not.
                 if made.as_ref().is_err_and(|error| error.api().is_some_and(api::Error::is_over_quota)) {
-                    delete(job, &cache, &held).await?;
+                    delete(budget, job, &cache, &held).await?;
                 } else {
                     made?;
                 }
             }
             // The going of that copy wakes this key.
             Fate::MakesWay if name != &*job.key.name && has_earlier_copy(job, &original) => {}
-            Fate::Waits if Instant::now() < end && !budget::is_in_excess(&job.cx, &account(job, &held)) => {
+            Fate::Waits if Instant::now() < end && !budget.is_in_excess(&account(job, &held)) => {
                 job.cx.queue.add_at(job.key.clone(), end, Priority::Background);
             }
-            Fate::MakesWay | Fate::Waits => delete(job, &cache, &held).await?,
+            Fate::MakesWay | Fate::Waits => delete(budget, job, &cache, &held).await?,
         }
     }
     Ok(())
@@ -94,11 +94,11 @@ fn account(job: &Job, reservation: &Object) -> Key {
     job.key.sibling(Kind::SERVICE, &*reservation.name)
 }
 
-async fn delete(job: &Job, cache: &Cache, held: &Object) -> Result {
+async fn delete(budget: &Budget, job: &Job, cache: &Cache, held: &Object) -> Result {
     cache.doubt(&held.namespace, &held.name);
     job.cx.super_.delete_unchanged(Kind::SERVICE, held).await?;
     if cache.peek(&held.namespace, &held.name).is_some_and(|known| known.uid == held.uid) {
-        budget::forget(&job.cx, &account(job, held));
+        budget.forget(&job.cx, &account(job, held));
     }
     Ok(())
 }

@@ -10,19 +10,18 @@ use crate::translate::marks;
 use crate::translate::names::TenantName;
 use futures::future::join_all;
 use serde_json::{Value, json};
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
 use tokio::sync::Notify;
 
 const KIND: Kind = Kind::ENDPOINT_SLICE;
 
-/// Rung when a share turns out to be headless. No other has its source's slices watched.
-#[derive(Default)]
-struct Bells(RefCell<HashMap<Key, Rc<Notify>>>);
+/// For each shared Service, the news that it is headless. No other has its source's slices watched.
+pub struct Headless(HashMap<Key, Notify>);
 
-fn bell(cx: &Context, key: &Key) -> Rc<Notify> {
-    cx.memory::<Bells>().0.borrow_mut().entry(key.clone()).or_default().clone()
+impl Headless {
+    pub fn among(shares: &[Share]) -> Self {
+        Self(shares.iter().map(|share| (share.key(), Notify::new())).collect())
+    }
 }
 
 fn selector(share: &Share) -> String {
@@ -30,14 +29,14 @@ fn selector(share: &Share) -> String {
 }
 
 /// Wakes each headless share when its source's slices change.
-pub async fn follow(cx: &Context) {
-    let follow = async |share: &Share| {
-        bell(cx, &share.key()).notified().await;
+pub async fn watch_sources(headless: &Headless, cx: &Context) {
+    let watch = async |share: &Share| {
+        headless.0[&share.key()].notified().await;
         let (label_selector, one) = (Some(selector(share)), Collection::of_one(KIND, &share.source.0, ""));
         let slices = Collection { label_selector, field_selector: None, page_size: 16, ..one };
         one_object::wake_on_any(cx, &cx.super_, slices, &share.key()).await;
     };
-    join_all(cx.settings.offers.shares.iter().filter(|share| share.kind == Kind::SERVICE).map(follow)).await;
+    join_all(cx.settings.offers.shares.iter().filter(|share| share.kind == Kind::SERVICE).map(watch)).await;
 }
 
 /// So that an edit of the tenant's is undone.
@@ -47,13 +46,13 @@ pub fn wake_share(cx: &Context, seen: &Seen<'_>) {
 }
 
 /// Makes the slices of this key's shared `service` agree with its source's. One that is not headless has none.
-pub async fn keep(job: &Job, service: &Object, is_headless: bool) -> Result {
+pub async fn keep(headless: &Headless, job: &Job, service: &Object, is_headless: bool) -> Result {
     let (cx, key, cache) = (&*job.cx, &job.key, job.originals(KIND));
     let Some(share) = cx.settings.offers.share(key.kind, &key.namespace, &key.name) else { return Ok(()) };
     job.require_current(cache)?;
     let mut due = Vec::new();
     if is_headless {
-        bell(cx, key).notify_one();
+        headless.0[key].notify_one();
         for source in cx.super_.list(KIND, &share.source.0, &[("labelSelector", &selector(share))]).await? {
             due.extend(desired(&cx.rules.tenant, service, &source.value()?));
         }
