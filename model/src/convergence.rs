@@ -3,10 +3,10 @@
 //! The checker's own "eventually" misses cycles, and a retry is one. So this follows one fair run from each state.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
-use crate::flaw::Flaw;
+use ahash::RandomState;
+
 use crate::rules::have_converged;
 use crate::world::World;
 
@@ -18,7 +18,7 @@ const PATIENCE: usize = 200;
 pub struct Convergence(Mutex<HashSet<u64>>, RandomState);
 
 impl Convergence {
-    pub fn follows_from(&self, world: &World, flaw: Option<Flaw>) -> bool {
+    pub fn follows_from(&self, world: &World) -> bool {
         let known = || self.0.lock().expect("no thread has panicked");
         let (mut world, mut way) = (world.left_alone(), Vec::new());
         let converges = loop {
@@ -27,9 +27,9 @@ impl Convergence {
                 break true;
             }
             way.push(fingerprint);
-            match world.calmer(flaw) {
+            match world.calmer() {
                 Some(next) if way.len() < PATIENCE => world = next,
-                next => break next.is_none() && have_converged(&world.servers),
+                next => break next.is_none() && have_converged(&world.servers, world.setup().needs),
             }
         };
         known().extend(way.into_iter().filter(|_| converges));

@@ -3,9 +3,11 @@
 use std::iter::successors;
 
 use crate::flaw::Flaw;
+use crate::object::{Name, Object, PODS, POLICY, SECRETS, TOKEN_SECRET, USUAL_GRACE};
 use crate::rules::{self, Record, Rule};
-use crate::servers::{Name, Object, PODS, SECRETS, Servers, TOKEN_SECRET, USUAL_GRACE, Write};
-use crate::syncer::{Answer, Run, Syncer, Worker};
+use crate::servers::{Servers, Write};
+use crate::setup::Setup;
+use crate::syncer::{Answer, Cache, Run, Syncer, Worker};
 use crate::watch::Watch;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,47 +20,57 @@ pub enum Action {
 /// What goes on by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Progress {
+    Lists(Cache),
     WatchDelivers(Name),
     LateWriteArrives(Worker),
     TokenIsFilledIn,
     KubeletStartsOrEnds(u8),
+    BarrierCatchesUp,
+    BarrierFindsMislabelled,
     Step(Worker),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum User {
-    PutsSecret(u8),
-    DeletesSecret(u8),
+    /// A Secret, or the policy.
+    Puts(Name),
+    Deletes(Name),
     CreatesPod(u8),
     /// The tenant's pod, or as a meddler its copy.
     DeletesPod {
         name: Name,
         grace: u8,
     },
+    BacksUp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    /// It lists again, and skips the events in between.
-    WatchRestarts(Name),
+    /// A 410: the cache lists again in the same epoch, and skips the events in between.
+    WatchExpires(Cache),
+    /// A list, after a 410 or in a new epoch, shows this name as it once was. The watch goes on from there.
+    ListIsStale(Name),
     ReplyIsLost(Worker),
     RequestIsLost(Worker),
     WriteIsRefused(Worker),
     WaitTimesOut(u8),
-    /// A new process lists everything.
-    Crash,
-    /// A standby takes over, with caches of its own.
-    LeaderFreezes,
+    /// The leader crashes or freezes, and a new process or a standby follows it.
+    Takeover,
+    /// The super cluster goes back to the last backup.
+    Restore,
+    /// It goes back to before its first copy.
+    RestoreToNothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct World {
     pub servers: Servers,
     syncer: Syncer,
-    /// As late as they can be, and empty once no fault is left.
-    standby: [Watch; 8],
+    /// Each name's last states, for a stale list or a standby's cache. Empty once no fault is left, as is the backup.
+    past: [Watch; Name::COUNT],
+    backup: Servers,
     /// The writes that a crashed or frozen leader had begun. They arrive at any time, or never.
-    late_writes: [Option<Run>; 6],
+    late_writes: [Option<Run>; Worker::ALL.len()],
     record: Record,
     writes_left: u8,
     faults_left: u8,
@@ -66,107 +78,123 @@ pub struct World {
 }
 
 impl World {
-    /// At rest, with both Secrets, and with the first pod running or none.
-    pub fn new(has_pod: bool, writes: u8, faults: u8) -> Self {
-        let (servers, standby, late_writes, record) = Default::default();
-        let syncer = Syncer::begin_term(&servers, standby);
+    /// At rest after these `first` writes, and just backed up.
+    pub fn new(setup: Setup, first: impl Iterator<Item = User>, writes_left: u8, faults_left: u8) -> Self {
+        let (servers, past, backup, late_writes, record, broken) = Default::default();
+        let syncer = Syncer::begin_term(Setup { flaw: None, ..setup }, &servers, past);
+        let at_rest = |world: Self| successors(Some(world), Self::calmer).last().expect("there is a first");
+        let empty =
+            Self { servers, syncer, past, backup, late_writes, record, writes_left: u8::MAX, faults_left, broken };
         let mut world =
-            Self { servers, syncer, standby, late_writes, record, writes_left: 3, faults_left: 0, broken: None };
-        for user in SECRETS.map(User::PutsSecret).into_iter().chain(has_pod.then_some(User::CreatesPod(0))) {
-            world = successors(world.after(Action::User(user), None), |it| it.calmer(None)).last().expect("it can");
-        }
-        let standby = if faults > 0 { world.lists() } else { standby };
-        Self { standby, writes_left: writes, faults_left: faults, ..world }
+            first.fold(at_rest(empty), |world, user| at_rest(world.after(Action::User(user)).expect("it can")));
+        (world.syncer.setup, world.writes_left, world.backup) = (setup, writes_left, world.servers.backup());
+        world.send_events();
+        world
     }
 
-    fn lists(&self) -> [Watch; 8] {
-        Name::ALL.map(|name| Watch::listed(self.servers.get(name)))
+    pub fn setup(&self) -> Setup {
+        self.syncer.setup
     }
 
-    fn late_watches(&self) -> impl Iterator<Item = Name> + use<'_> {
-        Name::ALL.into_iter().filter(|name| self.syncer.watch(*name).is_late())
+    fn workers(&self) -> impl Iterator<Item = Worker> + use<> {
+        let needs = self.setup().needs;
+        Worker::ALL.into_iter().filter(move |worker| match worker {
+            Worker::Secret(_) | Worker::Tokens(_) => needs.secrets(),
+            Worker::Pod(_) => true,
+            Worker::Policy => needs.policy(),
+        })
     }
 
     fn progress(&self) -> impl Iterator<Item = Progress> + use<'_> {
+        let needs = self.setup().needs;
+        let lists = Cache::all(needs).filter(|cache| self.syncer.awaits_list(*cache));
+        let events = Name::ALL.into_iter().filter(|name| self.syncer.watch(*name).is_late());
         let late = Worker::ALL.into_iter().filter(|worker| self.late_writes[worker.index()].is_some());
-        (self.late_watches().map(Progress::WatchDelivers).chain(late.map(Progress::LateWriteArrives)))
+        (lists.map(Progress::Lists).chain(events.map(Progress::WatchDelivers)))
+            .chain(late.map(Progress::LateWriteArrives))
             .chain([Progress::TokenIsFilledIn])
             .chain(PODS.map(Progress::KubeletStartsOrEnds))
-            .chain(Worker::ALL.map(Progress::Step))
+            .chain(self.workers().map(Progress::Step))
+            .chain(
+                [Progress::BarrierCatchesUp, Progress::BarrierFindsMislabelled]
+                    .into_iter()
+                    .filter(move |_| needs.policy()),
+            )
     }
 
     /// Some of these turn out to be impossible, or to change nothing.
     pub fn actions(&self, actions: &mut Vec<Action>) {
+        let needs = self.setup().needs;
         actions.extend(self.progress().map(Action::Progress));
         if self.writes_left > 0 {
+            let secrets = SECRETS.map(Name::Secret).into_iter().filter(|_| needs.secrets());
+            let needed = secrets.chain(needs.policy().then_some(Name::Policy));
             let pods = PODS.into_iter().flat_map(|pod| [Name::Pod(pod), Name::PodCopy(pod)]);
-            let deletions = pods.flat_map(|name| [0, USUAL_GRACE].map(|grace| User::DeletesPod { name, grace }));
-            let others = [SECRETS.map(User::PutsSecret), SECRETS.map(User::DeletesSecret), PODS.map(User::CreatesPod)];
-            actions.extend(others.into_iter().flatten().chain(deletions).map(Action::User));
+            let users = (needed.flat_map(|name| [User::Puts(name), User::Deletes(name)]))
+                .chain(PODS.map(User::CreatesPod))
+                .chain(pods.flat_map(|name| [0, USUAL_GRACE].map(|grace| User::DeletesPod { name, grace })))
+                .chain((self.faults_left > 0).then_some(User::BacksUp));
+            actions.extend(users.map(Action::User));
         }
         if self.faults_left > 0 {
             let of_writes = [Fault::ReplyIsLost, Fault::RequestIsLost, Fault::WriteIsRefused];
             let writers = Worker::ALL.into_iter().filter(|worker| self.writing(*worker).is_some());
+            let have_a_past = Name::ALL.into_iter().filter(|name| self.past[name.index()].is_late());
             let faults = (writers.flat_map(|worker| of_writes.map(|fault| fault(worker))))
-                .chain(self.late_watches().map(Fault::WatchRestarts))
-                .chain(PODS.map(Fault::WaitTimesOut))
-                .chain([Fault::Crash, Fault::LeaderFreezes]);
+                .chain(Cache::all(needs).map(Fault::WatchExpires))
+                .chain(have_a_past.map(Fault::ListIsStale))
+                .chain(PODS.map(Fault::WaitTimesOut).into_iter().filter(|_| needs.secrets()))
+                .chain([Fault::Takeover, Fault::Restore, Fault::RestoreToNothing]);
             actions.extend(faults.map(Action::Fault));
         }
     }
 
-    pub fn after(&self, action: Action, flaw: Option<Flaw>) -> Option<Self> {
+    pub fn after(&self, action: Action) -> Option<Self> {
         let mut next = *self;
         match action {
-            Action::Progress(progress) => next.advance(progress, flaw)?,
+            Action::Progress(progress) => next.advance(progress)?,
             Action::User(user) => next.operate(user)?,
-            Action::Fault(fault) => next.suffer(fault, flaw)?,
+            Action::Fault(fault) => next.suffer(fault)?,
         }
-        if flaw != Some(Flaw::EarlyVerdict) {
-            next.syncer.forget_old_verdicts();
-        }
+        next.syncer.forget_old_verdicts();
         if next == *self {
             return None;
         }
         next.writes_left -= u8::from(matches!(action, Action::User(_)));
         next.faults_left -= u8::from(matches!(action, Action::Fault(_)));
-        next.send_events(flaw);
+        next.send_events();
         Some(next)
     }
 
     /// The same state, with the users and the faults finished.
     pub fn left_alone(self) -> Self {
-        Self { standby: Default::default(), writes_left: 0, faults_left: 0, ..self }
+        Self { past: Default::default(), backup: Servers::default(), writes_left: 0, faults_left: 0, ..self }
     }
 
-    /// The next state of one run in which only progress happens. The watches go first, so that retries end.
-    pub fn calmer(&self, flaw: Option<Flaw>) -> Option<Self> {
-        self.progress().find_map(|progress| self.after(Action::Progress(progress), flaw))
+    /// The next state of one run in which only progress happens. The caches go first, so that retries end.
+    pub fn calmer(&self) -> Option<Self> {
+        self.progress().find_map(|progress| self.after(Action::Progress(progress)))
     }
 
-    fn send_events(&mut self, flaw: Option<Flaw>) {
+    fn send_events(&mut self) {
         for name in Name::ALL {
-            let (live, standby) = (self.servers.get(name), &mut self.standby[name.index()]);
-            self.syncer.notice(name, live);
-            // These events only start a run, which reads for itself and may start as late as it likes.
-            let is_only_a_wake = matches!(name, Name::Secret(_)) && flaw != Some(Flaw::CachedRead);
-            if is_only_a_wake {
-                self.syncer.deliver(name);
+            self.syncer.notice(name, &self.servers);
+            let (live, past) = (self.servers.packed(name), &mut self.past[name.index()]);
+            match Cache::of(name) {
+                Some(_) => past.send(live),
+                None => *past = Watch::listed(live),
             }
-            // A new leader asks the server about the copies of Secrets until it has listed them again.
-            if self.faults_left == 0 || is_only_a_wake || matches!(name, Name::SecretCopy(_)) {
-                *standby = Watch::listed(live.filter(|_| self.faults_left > 0));
-            } else if standby.lacks(live) {
-                if standby.is_full() {
-                    standby.deliver();
-                }
-                standby.send(live);
-            }
+        }
+        if self.faults_left == 0 {
+            (self.past, self.backup) = Default::default();
         }
     }
 
-    fn advance(&mut self, progress: Progress, flaw: Option<Flaw>) -> Option<()> {
+    fn advance(&mut self, progress: Progress) -> Option<()> {
         match progress {
+            Progress::Lists(cache) => self.syncer.list(cache, None, &self.servers),
+            Progress::BarrierCatchesUp => self.syncer.catch_up(&self.servers)?,
+            Progress::BarrierFindsMislabelled => self.syncer.relabel()?,
             Progress::WatchDelivers(name) => self.syncer.deliver(name),
             Progress::LateWriteArrives(worker) => {
                 let mut run = self.late_writes[worker.index()].take()?;
@@ -177,7 +205,7 @@ impl World {
             }
             Progress::TokenIsFilledIn => {
                 self.servers.get(Name::Secret(TOKEN_SECRET)).filter(|secret| secret.is_unfilled)?;
-                self.put_secret(TOKEN_SECRET);
+                self.put(Name::Secret(TOKEN_SECRET));
             }
             Progress::KubeletStartsOrEnds(pod) => {
                 let (name, copy) = (Name::PodCopy(pod), self.servers.get(Name::PodCopy(pod))?);
@@ -191,7 +219,7 @@ impl World {
                     let answer = if self.judge_and_apply(run) { Answer::Done } else { Answer::Conflict };
                     self.syncer.answered(worker, answer, &self.servers);
                 }
-                None => self.syncer.step(worker, &self.servers, flaw),
+                None => self.syncer.step(worker, &self.servers),
             },
         }
         Some(())
@@ -199,9 +227,9 @@ impl World {
 
     fn operate(&mut self, user: User) -> Option<()> {
         match user {
-            User::PutsSecret(secret) => self.put_secret(secret),
-            User::DeletesSecret(secret) => {
-                let (name, index) = (Name::Secret(secret), usize::from(secret));
+            User::Puts(name) => self.put(name),
+            User::Deletes(name) => {
+                let index = index_in_record(name);
                 self.servers.apply(Write::delete(name, self.servers.get(name)?, 0));
                 self.record.generations[index] += 1;
                 self.record.deleted_at[index] = self.record.generations[index];
@@ -219,24 +247,30 @@ impl World {
                     self.record.meddled[usize::from(pod)] |= 1 << target.of;
                 }
             }
+            User::BacksUp => self.backup = self.servers.backup(),
         }
         Some(())
     }
 
     /// A token Secret is made empty, and gets its token with the next change.
-    fn put_secret(&mut self, secret: u8) {
-        let (name, generation) = (Name::Secret(secret), &mut self.record.generations[usize::from(secret)]);
+    fn put(&mut self, name: Name) {
+        let generation = &mut self.record.generations[index_in_record(name)];
         *generation += 1;
-        let content = Object { generation: *generation, ..Object::default() };
+        let content = Object { content: *generation, ..Object::default() };
         self.servers.apply(match self.servers.get(name) {
             Some(from) => Write::Update { name, from, to: Object { uid: from.uid, ..content } },
-            None => Write::Create(name, Object { is_unfilled: secret == TOKEN_SECRET, ..content }),
+            None => Write::Create(name, Object { is_unfilled: name == Name::Secret(TOKEN_SECRET), ..content }),
         });
     }
 
-    fn suffer(&mut self, fault: Fault, flaw: Option<Flaw>) -> Option<()> {
+    fn suffer(&mut self, fault: Fault) -> Option<()> {
         match fault {
-            Fault::WatchRestarts(name) => drop(self.syncer.read(name, &self.servers)),
+            Fault::WatchExpires(cache) => self.syncer.list(cache, None, &self.servers),
+            Fault::ListIsStale(name) => {
+                let concerns_policy = self.setup().needs.policy() && Cache::of(name) != Some(Cache::SecretCopies);
+                self.record.had_stale_list |= concerns_policy && !self.syncer.has(Flaw::StaleListUnderPolicy);
+                self.syncer.list(Cache::of(name)?, Some((name, self.past[name.index()])), &self.servers)
+            }
             Fault::ReplyIsLost(worker) | Fault::RequestIsLost(worker) | Fault::WriteIsRefused(worker) => {
                 let run = self.writing(worker)?;
                 if fault == Fault::ReplyIsLost(worker) {
@@ -246,17 +280,34 @@ impl World {
                 self.syncer.answered(worker, answer, &self.servers);
             }
             Fault::WaitTimesOut(pod) => self.syncer.time_out(pod),
-            Fault::Crash | Fault::LeaderFreezes => {
+            Fault::Takeover => {
                 for worker in Worker::ALL {
-                    let can_be_late = |run: &Run| !run.write.is_create() || flaw == Some(Flaw::LateCreate);
+                    let can_be_late = |run: &Run| run.write.may_be_late() || self.syncer.has(Flaw::LateWrite);
                     let earlier = self.late_writes[worker.index()];
                     self.late_writes[worker.index()] = self.writing(worker).filter(can_be_late).or(earlier);
                 }
-                let watches = if fault == Fault::Crash { self.lists() } else { self.standby };
-                self.syncer = Syncer::begin_term(&self.servers, watches);
+                self.syncer = Syncer::begin_term(self.setup(), &self.servers, self.past);
             }
+            Fault::Restore => self.restore(self.backup),
+            Fault::RestoreToNothing => self.restore(Servers::default()),
         }
         Some(())
+    }
+
+    /// The server stops for it, so no request outlives it, and the syncer's epoch ends before another succeeds.
+    fn restore(&mut self, backup: Servers) {
+        for pod in PODS {
+            let Some(copy) = self.servers.get(Name::PodCopy(pod)) else { continue };
+            let is_kept =
+                backup.get(Name::PodCopy(pod)).is_some_and(|it| (it.uid, it.started) == (copy.uid, copy.started));
+            self.record.meddled[usize::from(pod)] |= u8::from(copy.started && !is_kept) << copy.of;
+        }
+        self.servers.restore(&backup);
+        for name in Name::ALL.into_iter().filter(|name| name.is_in_super()) {
+            self.past[name.index()] = Watch::listed(backup.packed(name));
+        }
+        self.late_writes = Default::default();
+        self.syncer.end_super_epoch();
     }
 
     fn writing(&self, worker: Worker) -> Option<Run> {
@@ -269,4 +320,8 @@ impl World {
         self.broken = self.broken.or(broken.filter(|_| succeeded));
         succeeded
     }
+}
+
+fn index_in_record(name: Name) -> usize {
+    if let Name::Secret(secret) = name { secret.into() } else { POLICY }
 }

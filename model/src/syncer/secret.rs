@@ -1,11 +1,12 @@
-//! A Secret's worker, after `src/kinds/content/reconcile.rs` and `src/sync/order.rs`.
+//! A Secret's worker, after `src/kinds/content/reconcile.rs` and `src/sync/order/`.
 
-use super::{Answer, Run, Syncer, text};
+use super::{Answer, Cache, Run, Syncer, text};
 use crate::flaw::Flaw;
+use crate::object::{Name, Object, PODS, TOKEN_SECRET};
 use crate::product::content::{self, Original, Step};
 use crate::product::occupant::Occupant;
 use crate::product::verdict::{Verdict, is_timely};
-use crate::servers::{Name, Object, PODS, Servers, TOKEN_SECRET, Write};
+use crate::servers::{Servers, Write};
 
 /// A time, in relation to one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +40,10 @@ pub struct Notes {
 }
 
 impl Notes {
+    pub fn forget_success(&mut self) {
+        self.given.take_if(|given| !matches!(given.finding, Finding::Failed { .. }));
+    }
+
     /// The pod is seen anew, or waits no longer.
     pub fn forget_pod(&mut self, pod: u8) {
         for outcome in [&mut self.given, &mut self.coming].into_iter().flatten() {
@@ -49,9 +54,9 @@ impl Notes {
 
 impl Syncer {
     /// The verdict that holds for a waiting pod.
-    pub(super) fn verdict(&self, secret: u8, pod: u8, flaw: Option<Flaw>) -> Option<Verdict> {
+    pub(super) fn verdict(&self, secret: u8, pod: u8) -> Option<Verdict> {
         let given = self.secrets[usize::from(secret)].given?;
-        let counts = is_timely(Moment::Start, given.seen[usize::from(pod)]) || flaw == Some(Flaw::EarlyVerdict);
+        let counts = is_timely(Moment::Start, given.seen[usize::from(pod)]) || self.has(Flaw::EarlyVerdict);
         counts.then(|| match given.finding {
             Finding::Copied => Verdict::Copied,
             Finding::Absent => Verdict::Absent,
@@ -64,24 +69,31 @@ impl Syncer {
 
     /// Drops the verdicts that no pod can use, so that states which differ only in those are one.
     pub fn forget_old_verdicts(&mut self) {
+        let counts_anyway = self.has(Flaw::EarlyVerdict);
         for notes in &mut self.secrets {
-            notes.given.take_if(|given| given.seen == [Moment::AfterStart; 2]);
+            notes.given.take_if(|given| given.seen == [Moment::AfterStart; 2] && !counts_anyway);
         }
     }
 
-    pub(super) fn run_secret(&mut self, secret: u8, servers: &Servers, flaw: Option<Flaw>) -> Option<Run> {
+    pub(super) fn run_secret(&mut self, secret: u8, servers: &Servers) -> Option<Run> {
         let (name, index) = (Name::Secret(secret), usize::from(secret));
-        let (cached_write, cached_finding) = self.plan(secret, flaw);
-        let is_asked = |pod: u8| self.waits_for(pod, secret) && self.verdict(secret, pod, flaw).is_none();
+        let (cached_write, cached_finding) = self.plan(secret, servers);
+        let is_asked = |pod: u8| self.waits_for(pod, secret) && self.verdict(secret, pod).is_none();
         let is_outdated = self.secrets[index].given.is_some_and(|given| given.finding != cached_finding);
-        if cached_write.is_none() && !is_outdated && !PODS.into_iter().any(is_asked) {
+        // Only a run that owes a verdict asks the server. Any other waits for the list.
+        let is_due = cached_write.is_some() && self.is_current(Cache::SecretCopies);
+        if !is_due && !is_outdated && !PODS.into_iter().any(is_asked) {
             return None;
         }
         let seen = PODS.map(|pod| if self.waits_for(pod, secret) { Moment::BeforeStart } else { Moment::AfterStart });
-        if flaw != Some(Flaw::CachedRead) {
+        if !self.has(Flaw::CachedRead) {
             self.read(name, servers);
         }
-        let (write, finding) = self.plan(secret, flaw);
+        let (write, finding) = self.plan(secret, servers);
+        let copy = Name::SecretCopy(secret);
+        if write.is_none() && self.is_unconfirmed(copy) && !self.has(Flaw::NoConfirmingRead) {
+            (self.cached(copy) == self.read(copy, servers)).then_some(())?;
+        }
         let notes = &mut self.secrets[index];
         match write {
             None => notes.given = Some(Outcome { finding, seen }),
@@ -93,9 +105,9 @@ impl Syncer {
         write.map(|write| Run::new([None; 2], write))
     }
 
-    fn plan(&self, secret: u8, flaw: Option<Flaw>) -> (Option<Write>, Finding) {
+    fn plan(&self, secret: u8, servers: &Servers) -> (Option<Write>, Finding) {
         let (name, original) = (Name::SecretCopy(secret), self.cached(Name::Secret(secret)));
-        let copy = self.cached(name);
+        let copy = self.look(name, servers);
         let (step, verdict) = content::step(
             original.map(|it| Original { uid: text(it.uid), is_unfilled: it.is_unfilled }),
             copy.map_or(Occupant::Nothing, |copy| Occupant::Ours { of: text(copy.of), deleting: false }),
@@ -106,7 +118,7 @@ impl Syncer {
             Step::Create => Some(Write::Create(name, desired)),
             Step::Update => (desired != copy).then_some(Write::Update { name, from: copy, to: desired }),
             Step::Delete => {
-                Some(Write::Delete { name, target: copy, only_unchanged: flaw != Some(Flaw::DeleteByUid), grace: 0 })
+                Some(Write::Delete { name, target: copy, only_unchanged: !self.has(Flaw::DeleteByUid), grace: 0 })
             }
             Step::Nothing | Step::Blocked => None,
         };
