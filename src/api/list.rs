@@ -5,7 +5,7 @@ use super::transport::{self, Lane, MAX_OBJECT_BYTES};
 use super::{Cluster, Error, Kind, Object};
 use bytes::Bytes;
 use http::{HeaderValue, Method, header};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde::de::DeserializeOwned;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -22,9 +22,14 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=met
 /// One page of a list.
 #[derive(Deserialize)]
 pub struct Page<T = Object> {
-    #[serde(default = "Vec::new")]
+    /// An empty list of metadata has null here.
+    #[serde(default = "Vec::new", deserialize_with = "null_as_empty", bound = "T: DeserializeOwned")]
     pub items: Vec<T>,
     pub metadata: PageMetadata,
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(items: D) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(items).map(Option::unwrap_or_default)
 }
 
 #[derive(Deserialize)]
