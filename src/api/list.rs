@@ -5,8 +5,8 @@ use super::transport::{self, Lane, MAX_OBJECT_BYTES};
 use super::{Cluster, Error, Kind, Object};
 use bytes::Bytes;
 use http::{HeaderValue, Method, header};
-use serde::{Deserialize, Deserializer};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A page is in memory whole. One that is larger is dropped, and asked for again with fewer objects.

@@ -138,11 +138,17 @@ impl<S: Server> Cache<S> {
 
     /// Returns the stored object, as the cache keeps it.
     pub async fn write(&self, namespace: &str, name: &str, write: Write<'_>) -> Result<Object, Error> {
-        if let Some(admission) = self.observer.admit(name, write, Intent::Store) {
-            admission.await?;
-        }
         // The doubt comes first, so that it outlives a request that is cancelled or never answered.
-        let (was_certain, generation) = (self.doubt(namespace, name), self.store.borrow().generation());
+        let was_certain = self.doubt(namespace, name);
+        if let Some(admission) = self.observer.admit(name, write, Intent::Store)
+            && let Err(refusal) = admission.await
+        {
+            if was_certain {
+                self.forget_doubt(namespace, name);
+            }
+            return Err(refusal);
+        }
+        let generation = self.store.borrow().generation();
         match self.cluster.write(self.scope.kind, namespace, name, write).await {
             Ok(object) => Ok(self.take_in_answer(generation, object)),
             Err(mut error) => {
