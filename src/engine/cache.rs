@@ -11,6 +11,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 /// What a cache holds, and in which form.
 pub struct Scope {
@@ -45,6 +46,7 @@ pub struct Cache<S = Cluster> {
     pub(super) observer: Box<dyn Observer>,
     /// The epoch in which its list began, from the end of that list until its watch fails.
     listed_in: RefCell<Option<Epoch>>,
+    listed_at: Cell<Instant>,
     is_wanted: Cell<bool>,
     changed: Notify,
 }
@@ -53,7 +55,7 @@ impl<S: Server> Cache<S> {
     pub fn new(cluster: S, scope: Scope, observer: impl Observer + 'static) -> Self {
         let (store, observer) = (RefCell::new(Store::new(scope.slim)), Box::new(observer));
         let (listed_in, is_wanted, changed) = Default::default();
-        Self { cluster, scope, store, observer, listed_in, is_wanted, changed }
+        Self { cluster, scope, store, observer, listed_in, listed_at: Instant::now().into(), is_wanted, changed }
     }
 
     /// Whether anything may be concluded from it: it was listed in this epoch, and has been watched since.
@@ -64,6 +66,11 @@ impl<S: Server> Cache<S> {
     /// Whether it has had a list, however long ago. That is enough for DNS, which must outlast an outage.
     pub fn has_been_listed(&self) -> bool {
         self.store.borrow().is_listed()
+    }
+
+    /// When its last list ended.
+    pub fn listed_at(&self) -> Instant {
+        self.listed_at.get()
     }
 
     /// Whether it shows every write that a consistent list, of which this is the summary, has shown.
@@ -195,6 +202,7 @@ impl<S: Server> Cache<S> {
             Event::InitDone => {
                 self.update(false, Store::finish_list);
                 self.listed_in.replace(Some(epoch.clone()));
+                self.listed_at.set(Instant::now());
                 self.is_wanted.set(false);
                 self.observer.listed();
             }

@@ -57,7 +57,8 @@ pub fn withdraw_verdict(job: &Job) {
 /// Comes before a verdict of a run that has found nothing to write, and so has had no answer from the super cluster.
 /// A proxy can serve a list from the past, so the first such verdict after each list reads the copy.
 pub async fn confirm_once(job: &Job, cache: &Cache, name: &str, shown: Option<&Object>) -> Result {
-    if !job.cx.state.verdicts.borrow().is_proved(&job.key) {
+    let last = job.cx.state.verdicts.borrow().since(&job.key, cache.listed_at()).cloned();
+    if !matches!(last, Some(Verdict::Copied | Verdict::Absent)) {
         slot::confirm(cache, &cache.scope.namespace, name, shown).await?;
     }
     Ok(())

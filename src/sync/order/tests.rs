@@ -84,25 +84,17 @@ async fn neither_a_verdict_nor_a_pass_outlives_the_epoch_of_either_cluster() {
         rig.give(Instant::now(), Verdict::Copied);
         rig.look(|gate| gate.pass(&key("secret")));
         assert!(rig.look(|gate| gate.passed(&key("secret"))).0.is_some());
-        assert!(rig.verdicts.borrow().is_proved(&key("secret")));
+        assert_eq!(rig.ask(), Some(Verdict::Copied));
         rig.epochs[side].current().end();
         assert_eq!((rig.look(|gate| gate.passed(&key("secret"))).0, rig.ask()), (None, None));
-        assert!(!rig.verdicts.borrow().is_proved(&key("secret")));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_list_withdraws_a_verdict_but_a_failure_is_not_asked_about_again() {
+async fn a_failure_is_not_asked_about_again_in_the_next_epoch() {
     let (rig, failure) = (Rig::new().await, Verdict::Failed { is_token: None, is_final: false, cause: "no".into() });
-    rig.give(Instant::now(), Verdict::Copied);
-    rig.verdicts.borrow_mut().withdraw_all(Kind::SECRET, "other");
-    assert!(rig.verdicts.borrow().is_proved(&key("secret")));
-    rig.verdicts.borrow_mut().withdraw_all(Kind::SECRET, "ns");
-    assert!(!rig.verdicts.borrow().is_proved(&key("secret")));
-
     rig.give(Instant::now(), failure.clone());
     rig.epochs[1].current().end();
-    rig.verdicts.borrow_mut().withdraw_all(Kind::SECRET, "ns");
     assert_eq!((rig.ask(), rig.due()), (Some(failure), vec![]));
     assert!(rig.verdicts.borrow().is_provisional(&key("secret")));
 }

@@ -1,8 +1,8 @@
 //! The verdicts that runs have given.
 
 use super::verdict::{Verdict, is_timely};
+use crate::api::Basis;
 use crate::api::kubeconfig::Side;
-use crate::api::{Basis, Kind};
 use crate::engine::Key;
 use crate::sync::error::Error;
 use std::collections::HashMap;
@@ -45,34 +45,18 @@ impl Verdicts {
         (!given.basis.is_over() || matches!(given.verdict, Verdict::Failed { .. })).then_some(&given.verdict)
     }
 
-    /// Whether the super cluster itself has shown this key's copy, or its absence, since the last list.
-    pub fn is_proved(&self, key: &Key) -> bool {
-        self.0.get(key).is_some_and(|given| !given.basis.is_over()) && !self.is_provisional(key)
-    }
-
     /// Whether a pod may be waiting on the strength of the last verdict, which the next run must then replace.
     pub fn is_provisional(&self, key: &Key) -> bool {
-        self.0.get(key).is_some_and(Given::is_provisional)
+        matches!(self.0.get(key), Some(Given { verdict: Verdict::Unfilled | Verdict::Failed { .. }, .. }))
     }
 
     pub fn withdraw(&mut self, key: &Key) {
         self.0.remove(key);
     }
 
-    /// These copies have been listed, and the list has replaced what the verdicts rested on.
-    pub fn withdraw_all(&mut self, kind: Kind, namespace: &str) {
-        self.0.retain(|key, given| key.kind != kind || *key.namespace != *namespace || given.is_provisional());
-    }
-
     /// Losing a verdict costs another read and nothing else.
     pub fn forget_older_than(&mut self, age: Duration) {
         self.0.retain(|_, given| given.started.elapsed() < age);
         self.0.shrink_to_fit();
-    }
-}
-
-impl Given {
-    fn is_provisional(&self) -> bool {
-        matches!(self.verdict, Verdict::Unfilled | Verdict::Failed { .. })
     }
 }

@@ -65,7 +65,6 @@ impl Observer for Router {
         cx.queue.announce(Topic::Listed(*kind, listed));
         cx.state.listed.notify_waiters();
         if *place == Place::Copies {
-            cx.state.verdicts.borrow_mut().withdraw_all(*kind, namespace);
             // Its super namespace has gone.
             let Some(copies) = cx.caches.copies(*kind, namespace) else { return };
             wake_each(&cx, registry, (*place, *kind), namespace, copies.all());
