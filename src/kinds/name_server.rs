@@ -4,12 +4,11 @@
 
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::{Change, Flow, Key, Priority};
-use crate::sync::{Context, Declaration, Error, Job, Place, Result, Seen, copies, report};
+use crate::sync::{Context, Declaration, Error, Job, PerTerm, Place, Result, Seen, report};
 use crate::translate::event::Reason;
 use crate::translate::json::{items, put, text};
 use crate::translate::marks::{self, Marks};
 use crate::translate::status::is_finished;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -27,35 +26,18 @@ const RECHECK: Duration = Duration::from_secs(20);
 /// Pods end in bursts.
 const BATCH: Duration = Duration::from_secs(1);
 
-/// The unfinished copies of pods that ask another name server than new ones would.
 #[derive(Default)]
-struct Askers(RefCell<HashMap<Key, IpAddr>>);
-
-/// The addresses of the further Services, as last read or written.
-#[derive(Default)]
-struct Held(OnceCell<RefCell<BTreeSet<IpAddr>>>);
-
-#[derive(Default, Deserialize)]
-struct Pod {
-    spec: Spec,
+pub struct NameServers {
+    /// The unfinished copies of pods that ask another name server than new ones would.
+    askers: RefCell<HashMap<Key, IpAddr>>,
+    /// The addresses of the further Services, as last read or written.
+    held: PerTerm<OnceCell<RefCell<BTreeSet<IpAddr>>>>,
 }
 
-#[derive(Default, Deserialize)]
-struct Spec {
-    #[serde(rename = "dnsConfig")]
-    dns: Dns,
-}
-
-#[derive(Default, Deserialize)]
-struct Dns {
-    nameservers: Vec<IpAddr>,
-}
-
-/// `changed` hears when [`former_addresses`] has.
-pub fn declare(changed: fn(&Context)) -> Declaration {
-    Declaration::new(TASK, Kind::SERVICE, async move |job: &Job| reconcile(job, changed).await)
-        .on_change(Place::Copies, Kind::POD, pod_changed)
-        .after_list(Place::Copies, Kind::POD, |cx, _, _| wake(cx))
+/// `changed` hears when [`NameServers::former_addresses`] has.
+pub fn declare(servers: &'static NameServers, changed: fn(&Context)) -> Declaration {
+    Declaration::new(TASK, Kind::SERVICE, async move |job: &Job| reconcile(job, servers, changed).await)
+        .on_change(Place::Copies, Kind::POD, move |cx, seen, change| servers.pod_changed(cx, seen, change))
         .during_term(async |cx: &Context| wake(cx))
 }
 
@@ -74,62 +56,58 @@ pub fn service_names(advertised: &str) -> impl Iterator<Item = String> {
     (1..=MOST_FORMER).map(move |number| format!("{stem}-former-{number}"))
 }
 
-/// The former addresses at which the syncer's DNS still answers.
-pub async fn former_addresses(cx: &Context) -> Result<BTreeSet<IpAddr>> {
-    let read = async || Ok::<_, Error>(RefCell::new(addresses(cx, &read_all(cx).await?)));
-    Ok(cx.term_memory::<Held>().0.get_or_try_init(read).await?.borrow().clone())
-}
-
 fn wake(cx: &Context) {
-    if cx.settings.advertised_service.is_some() {
-        cx.queue.add_at(Key::new(TASK, Kind::SERVICE, "", ""), Instant::now() + BATCH, Priority::Fresh);
-    }
+    cx.queue.add_at(Key::new(TASK, Kind::SERVICE, "", ""), Instant::now() + BATCH, Priority::Fresh);
 }
 
-fn pod_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    let Some((current, _)) = cx.rules.kubelet_address.filter(|_| cx.settings.advertised_service.is_some()) else {
-        return;
-    };
-    let (askers, key) = (cx.memory::<Askers>(), seen.key(Flow::Down));
-    let before = askers.0.borrow().get(&key).copied();
-    // A pod's name servers never change.
-    if before.is_none() && change.old.is_some() && !change.has_ended() {
-        return;
+impl NameServers {
+    /// The former addresses at which the syncer's DNS still answers.
+    pub async fn former_addresses(&self, cx: &Context) -> Result<BTreeSet<IpAddr>> {
+        let read = async || Ok::<_, Error>(RefCell::new(addresses(cx, &read_all(cx).await?)));
+        Ok(self.held.get(cx).get_or_try_init(read).await?.borrow().clone())
     }
-    let former = |copy: &Rc<Object>| {
-        let asked = *copy.view::<Pod>().spec.dns.nameservers.first()?;
-        (asked != current && Some(asked) != cx.rules.cluster_dns && !is_finished(&copy.value().ok()?)).then_some(asked)
-    };
-    let now = change.new.and_then(former);
-    if now != before {
-        match now {
-            Some(address) => askers.0.borrow_mut().insert(key, address),
-            None => askers.0.borrow_mut().remove(&key),
+
+    fn pod_changed(&self, cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+        let Some((current, _)) = cx.rules.kubelet_address.filter(|_| cx.settings.advertised_service.is_some()) else {
+            return;
         };
-        wake(cx);
+        let (mut askers, key) = (self.askers.borrow_mut(), seen.key(Flow::Down));
+        let before = askers.remove(&key);
+        // A pod's name servers never change.
+        if before.is_none() && change.old.is_some() && !change.has_ended() {
+            return;
+        }
+        let copy = change.new.and_then(|copy| copy.value().ok()).filter(|copy| !is_finished(copy));
+        let asked = copy.and_then(|copy| text(&copy["spec"]["dnsConfig"]["nameservers"][0]).parse().ok());
+        let former = asked.filter(|asked| *asked != current && Some(*asked) != cx.rules.cluster_dns);
+        askers.extend(former.map(|address| (key, address)));
+        if former != before {
+            wake(cx);
+        }
+    }
+
+    /// The tenant's pods, by the former address that the syncer gave them. Forgets those whose server the tenant chose.
+    fn askers(&self, cx: &Context) -> BTreeMap<IpAddr, Vec<Rc<Object>>> {
+        let mut askers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        self.askers.borrow_mut().retain(|key, address| {
+            let Some(copy) = cx.caches.peek_copy(Kind::POD, &key.namespace, &key.name) else { return false };
+            let original = cx.caches.originals(Kind::POD).peek(&key.namespace, &key.name);
+            let Some(original) = original.filter(|it| *it.uid == Marks::of(&copy).annotations.uid) else { return true };
+            let is_ours = original.value().is_ok_and(|pod| uses_cluster_dns(&pod["spec"]));
+            if is_ours {
+                askers.entry(*address).or_default().push(original);
+            }
+            is_ours
+        });
+        askers
     }
 }
 
-/// The tenant's pods, by the former address that the syncer gave them. Forgets those whose server the tenant chose.
-fn askers(cx: &Context) -> BTreeMap<IpAddr, Vec<Rc<Object>>> {
-    let mut askers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    cx.memory::<Askers>().0.borrow_mut().retain(|key, address| {
-        let Some(copy) = cx.caches.peek_copy(Kind::POD, &key.namespace, &key.name) else { return false };
-        let original = cx.caches.originals(Kind::POD).peek(&key.namespace, &key.name);
-        let Some(original) = original.filter(|it| *it.uid == Marks::of(&copy).annotations.uid) else { return true };
-        let is_ours = original.value().is_ok_and(|pod| uses_cluster_dns(&pod["spec"]));
-        if is_ours {
-            askers.entry(*address).or_default().push(original);
-        }
-        is_ours
-    });
-    askers
-}
-
-fn knows_all_pods(cx: &Context) -> bool {
-    let (pods, namespaces) = (cx.caches.originals(Kind::POD), cx.caches.in_super(Kind::NAMESPACE));
-    let is_known = |pod: &Rc<Object>| copies::watch(cx, Kind::POD, &pod.namespace).is_none_or(|it| it.is_current());
-    pods.is_current() && namespaces.is_current() && pods.all().iter().all(is_known)
+/// Fails unless the caches show every pod and its copy. Their next list then wakes the job.
+fn require_all_pods(job: &Job) -> Result {
+    job.require_current(job.originals(Kind::POD))?;
+    job.require_current(job.cx.caches.in_super(Kind::NAMESPACE))?;
+    job.require_all_current(Kind::POD)
 }
 
 /// Each name, and the Service that has it.
@@ -153,14 +131,14 @@ fn addresses(cx: &Context, services: &[(String, Option<Object>)]) -> BTreeSet<Ip
     services.iter().filter_map(|(_, service)| address(cx, service.as_ref()?)).collect()
 }
 
-async fn reconcile(job: &Job, changed: fn(&Context)) -> Result {
+async fn reconcile(job: &Job, servers: &NameServers, changed: fn(&Context)) -> Result {
     let cx = &*job.cx;
     let Some((namespace, advertised)) = &cx.settings.advertised_service else { return Ok(()) };
-    let (known, askers) = (former_addresses(cx).await?, askers(cx));
+    let (known, askers) = (servers.former_addresses(cx).await?, servers.askers(cx));
     if known.is_empty() && askers.is_empty() {
         return Ok(());
     }
-    let is_complete = knows_all_pods(cx);
+    let is_complete = require_all_pods(job).is_ok();
     cx.queue.add_at(job.key.clone(), Instant::now() + RECHECK, Priority::Background);
     let mut services = read_all(cx).await?;
     for (_, service) in &mut services {
@@ -180,7 +158,7 @@ async fn reconcile(job: &Job, changed: fn(&Context)) -> Result {
     let held = addresses(cx, &services);
     if held != known {
         tracing::info!(addresses = ?held, "answering DNS at these former addresses");
-        cx.term_memory::<Held>().0.get().iter().for_each(|known| drop(known.replace(held.clone())));
+        servers.held.get(cx).get().iter().for_each(|known| drop(known.replace(held.clone())));
         changed(cx);
     }
     Ok(())

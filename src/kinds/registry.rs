@@ -20,17 +20,20 @@ pub struct Served {
 /// `syncer status` shows the kinds in this order, and `syncer cleanup` deletes their copies in it.
 fn built_in(offers: &Offers, Served { nodes, services, budget }: Served) -> Vec<Declaration> {
     let ([endpoints, slices], claims) = (endpoints::declare(services), lasting(claim::Claims::default()));
-    vec![
+    let name_servers = lasting(name_server::NameServers::default());
+    let policies = lasting(network_policy::Policies::new(name_servers));
+    let [pods, tokens] = pod::declare(nodes, policies);
+    let mut kinds = vec![
         pairing::declare(),
-        namespace::declare(),
-        pod::declare(),
-        pod::declare_tokens(),
+        namespace::declare(policies),
+        pods,
+        tokens,
         content::declare(Kind::SECRET, offers),
         content::declare(Kind::CONFIG_MAP, offers),
         service::declare(services),
         endpoints,
         slices,
-        name_server::declare(network_policy::addresses_changed),
+        name_server::declare(name_servers, network_policy::addresses_changed),
         claim::declare(claims),
         claim::declare_stand_ins(claims),
         disruption_budget::declare(),
@@ -44,7 +47,9 @@ fn built_in(offers: &Offers, Served { nodes, services, budget }: Served) -> Vec<
         quota::declare(budget),
         share::declare(&offers.shares),
         definition::declare(offers.named_kinds()),
-    ]
+    ];
+    kinds.extend(network_policy::declare(offers, policies));
+    kinds
 }
 
 type Declare = fn(&Offered) -> Vec<Declaration>;
@@ -64,7 +69,6 @@ pub fn registry_for_daemon(offers: &Offers) -> (Registry, Served) {
     let services = lasting(service::Services::new(&offers.shares, budget));
     let served = Served { nodes: lasting(Default::default()), services, budget };
     let mut kinds = built_in(offers, served);
-    kinds.extend(network_policy::declare(offers));
     kinds.extend(gateway::declare(offers));
     kinds.extend(certificate::declare(offers));
     for offered in &offers.synced {

@@ -88,7 +88,7 @@ pub async fn bind(options: Options, cx: Rc<Context>, served: Served) -> Result<i
             .settings
             .has(Feature::KubeletStats)
             .then(|| Stats::new(cx.clone(), served.nodes, auth.clone(), options.kubelet_trust)),
-        metrics: ResourceMetrics { cx, auth, allowance: Allowance::default() },
+        metrics: ResourceMetrics { cx, nodes: served.nodes, auth, allowance: Allowance::default() },
         webhook,
     };
     Ok(https::serve(listeners, acceptor, routes))

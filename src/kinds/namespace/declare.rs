@@ -1,12 +1,14 @@
 //! What wakes a namespace's key.
 
-use super::reconcile::{reconcile, wake_kept_out};
+use super::reconcile::{reconcile, room};
+use super::state::Namespaces;
 use super::{leftovers, set_up, stamped, translate, withdrawn};
 use crate::api::{Kind, Object};
 use crate::engine::{Change, Flow, Priority};
+use crate::kinds::network_policy::Policies;
 use crate::sync::inspect::Inspect;
 use crate::sync::rights::{READ, READ_WRITE, Right};
-use crate::sync::{Context, Declaration, Offers, Place, Seen, Selector, Urgency, Watch, super_namespace};
+use crate::sync::{Context, Declaration, Job, Offers, Place, Seen, Selector, Urgency, Watch, lasting, super_namespace};
 use crate::translate::json::{satisfies, take};
 use crate::translate::{Rules, names};
 use serde_json::Value;
@@ -17,10 +19,11 @@ use tokio::time::Instant;
 /// Lets the deletion of a whole namespace show first, and slows a quarrel with a controller.
 const REPAIR_DELAY: Duration = Duration::from_millis(500);
 
-pub fn declare() -> Declaration {
+pub fn declare(policies: &'static Policies) -> Declaration {
+    let namespaces = lasting(Namespaces { creating: Default::default(), is_template_valid: false.into(), policies });
     let kind = Kind::NAMESPACE;
-    Declaration::new(Flow::Down, kind, reconcile)
-        .explained_by(Namespaces)
+    Declaration::new(Flow::Down, kind, async move |job: &Job| reconcile(job, namespaces).await)
+        .explained_by(Inspector)
         .watches(Watch { urgency: Urgency::Witness, ..Watch::of(Place::Tenant, kind) })
         .watches(Watch { selector: Selector::Ours, urgency: Urgency::Witness, ..Watch::of(Place::Super, kind) })
         // Everything in a namespace waits for it.
@@ -84,15 +87,15 @@ fn copy_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
     let Some(origin) = super_namespace::origin_in(cx, change) else { return };
     let key = super_namespace::key(&origin.name);
     if change.has_ended() {
-        wake_kept_out(cx);
+        cx.queue.announce(room());
         cx.queue.add(key.clone(), Priority::Fresh);
     }
     cx.queue.announce(&key);
 }
 
-struct Namespaces;
+struct Inspector;
 
-impl Inspect for Namespaces {
+impl Inspect for Inspector {
     fn is_outdated(&self, rules: &Rules, _: Kind, original: &Value, copy: &Value) -> bool {
         !satisfies(&copy["metadata"]["labels"], &translate::desired(rules, original)["metadata"]["labels"])
     }

@@ -3,7 +3,7 @@
 //! The operator may only have forgotten a flag. So nothing goes that might not come back whole with it.
 
 use super::record::{self, ANY, HOME, MIRRORED_KINDS, STAMPED_KINDS};
-use super::{known_kinds, set_up, stamped, withdrawn};
+use super::{set_up, stamped, withdrawn};
 use crate::api::{self, Kind, Object};
 use crate::engine::{Flow, Key, Priority};
 use crate::kinds::{custom, definition, gateway};
@@ -78,7 +78,7 @@ async fn clear(
     if key == MIRRORED_KINDS {
         return withdrawn::remove_mirrors(cx, name).await.map(|()| kept);
     }
-    for kind in known_kinds::named(cx, &cx.super_, name).await?.iter().filter(|it| it.namespaced).map(|it| it.kind) {
+    for kind in record::kinds_named(&cx.super_, name).await?.iter().filter(|it| it.namespaced).map(|it| it.kind) {
         // No template has a Secret.
         if kind == Kind::SECRET || name == ANY && may_be_alias(cx, kind) {
             continue;

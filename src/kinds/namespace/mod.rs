@@ -4,12 +4,12 @@
 //! `record` of the kinds that it may hold, by which `leftovers` clears the super cluster and `withdrawn` the tenant.
 
 mod declare;
-mod known_kinds;
 mod leftovers;
 mod reconcile;
 mod record;
 mod set_up;
 mod stamped;
+mod state;
 mod translate;
 mod withdrawn;
 

@@ -1,35 +1,26 @@
 //! A super namespace's life.
 
+use super::state::Namespaces;
 use super::{leftovers, record, set_up, translate};
 use crate::api::{Kind, Object};
-use crate::engine::{Key, Priority};
+use crate::engine::{Priority, Topic};
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, copies, data, piecemeal, proof, report, super_namespace};
+use crate::sync::{Error, Job, Result, copies, data, piecemeal, proof, report, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, object};
 use crate::translate::marks::{self, READY};
 use crate::translate::sent;
 use serde_json::Value;
-use std::cell::RefCell;
-use std::collections::HashSet;
 
 /// In the place of the set-up's fingerprint, while an object of it cannot be put back. No new copy goes in meanwhile.
 const INCOMPLETE: &str = "incomplete";
 
-/// Keeps to `--max-namespaces`.
-#[derive(Default)]
-struct Limit {
-    /// Held from counting the super namespaces to adding one.
-    creating: tokio::sync::Mutex<()>,
-    kept_out: RefCell<HashSet<Key>>,
+/// Announced when a super namespace has gone, which makes room for another.
+pub fn room() -> Topic {
+    Topic::Named("room for a namespace", "".into())
 }
 
-/// A super namespace has gone, which makes room for another.
-pub fn wake_kept_out(cx: &Context) {
-    cx.memory::<Limit>().kept_out.take().into_iter().for_each(|key| cx.queue.add(key, Priority::Background));
-}
-
-pub async fn reconcile(job: &Job) -> Result {
+pub async fn reconcile(job: &Job, namespaces: &Namespaces) -> Result {
     let (tenant, name) = (&job.cx.rules.tenant, job.cx.rules.tenant.namespace(&job.key.name));
     let original = job.original().await?;
     let copy = job.cx.caches.in_super(Kind::NAMESPACE).get("", &name).await?;
@@ -48,7 +39,7 @@ pub async fn reconcile(job: &Job) -> Result {
                 // The same name again. Each copy in it has its own original to answer to, so the namespace can stay.
                 proof::gone(job, Kind::NAMESPACE, &job.key.name, &origin.uid).await?;
             }
-            report::refusal(job, &original, update(job, &original, &copy, &origin.ready).await).await
+            report::refusal(job, &original, update(job, namespaces, &original, &copy, &origin.ready).await).await
         }
         (Some(original), Some(_), None) => {
             report::blocked(job, &original).await;
@@ -56,20 +47,20 @@ pub async fn reconcile(job: &Job) -> Result {
             Err(Error::Behind("a namespace that is in the way"))
         }
         (Some(original), None, _) if !original.deleting => {
-            report::refusal(job, &original, create(job, &original).await).await
+            report::refusal(job, &original, create(job, namespaces, &original).await).await
         }
         (None, Some(copy), Some(origin)) => delete(job, &copy, !origin.ready.is_empty()).await,
         _ => Ok(()),
     }
 }
 
-async fn create(job: &Job, original: &Object) -> Result {
-    let limit = job.cx.memory::<Limit>();
-    let _creating = limit.creating.lock().await;
+async fn create(job: &Job, namespaces: &Namespaces, original: &Object) -> Result {
+    let _creating = namespaces.creating.lock().await;
     let (copies, most) = (job.cx.caches.in_super(Kind::NAMESPACE), job.cx.settings.max_namespaces);
+    job.require_current(copies)?;
     // Every pod needs the API server's Service in `default`.
     if copies.all().len() >= most && &*original.name != "default" {
-        limit.kept_out.borrow_mut().insert(job.key.clone());
+        job.cx.queue.add_on(&job.key, room(), Priority::Background);
         let message =
             format!("Nothing in this namespace will run: the operator allows {most} namespaces (--max-namespaces)");
         report::event(job, original, Reason::PolicyRefused, &message).await;
@@ -80,7 +71,7 @@ async fn create(job: &Job, original: &Object) -> Result {
     write::create(copies, &desired).await.map(drop)
 }
 
-async fn update(job: &Job, original: &Object, copy: &Object, ready: &str) -> Result {
+async fn update(job: &Job, namespaces: &Namespaces, original: &Object, copy: &Object, ready: &str) -> Result {
     let (cx, namespace, fingerprint) = (&*job.cx, &job.key.name, &*job.cx.settings.set_up.fingerprint);
     let copies = cx.caches.in_super(Kind::NAMESPACE);
     // Before any object of a new kind, so that none is ever without a record.
@@ -94,8 +85,8 @@ async fn update(job: &Job, original: &Object, copy: &Object, ready: &str) -> Res
 
     let suspect = super_namespace::set_suspect(cx, namespace, false);
     let set_up = match ready == fingerprint && !suspect {
-        true => set_up::repair(job, &copy.name).await,
-        false => set_up::apply(job, &copy.name, ready.is_empty()).await,
+        true => set_up::repair(job, namespaces, &copy.name).await,
+        false => set_up::apply(job, namespaces, &copy.name, ready.is_empty()).await,
     };
     if set_up.is_err() && suspect {
         super_namespace::set_suspect(cx, namespace, true);

@@ -1,8 +1,8 @@
 //! Which kinds a super namespace may hold because of a flag or the template. A kind is recorded when it is turned on,
 //! and stays until nothing is left of it, so that a crash in between forgets nothing.
 
-use crate::api::Kind;
-use crate::sync::Context;
+use crate::api::{Cluster, Kind, Offered};
+use crate::sync::{Context, Result};
 use crate::translate::json::{at, put};
 use crate::translate::marks::{EXTRA_KINDS, READY};
 use serde_json::Value;
@@ -63,4 +63,9 @@ pub fn extend(cx: &Context, namespace: &str, live: &Value, next: &mut Value) {
     for key in keys(namespace) {
         write(next, key, read(live, key).into_iter().chain(current(cx, key).into_iter().map(Kind::resource)).collect());
     }
+}
+
+/// The kind of a name in a record, or all for [`ANY`]. The objects of one that has been uninstalled went with it.
+pub async fn kinds_named(cluster: &Cluster, name: &str) -> Result<Vec<Offered>> {
+    Ok(if name == ANY { cluster.deletable_kinds().await? } else { Vec::from_iter(cluster.find_resource(name).await?) })
 }

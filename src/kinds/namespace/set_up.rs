@@ -1,5 +1,6 @@
 //! What goes into a super namespace before any copy.
 
+use super::state::Namespaces;
 use super::{stamped, translate};
 use crate::api::{self, Cluster, Kind, Object, Write};
 use crate::kinds::network_policy;
@@ -7,11 +8,6 @@ use crate::sync::{Context, Error, Job, Result, SetUp, both};
 use crate::translate::json::{self, at, fields, fingerprint, is_blank, satisfies, text};
 use crate::translate::{Rules, names};
 use serde_json::{Value, json};
-use std::cell::Cell;
-
-/// Whether the super cluster has found the template valid.
-#[derive(Default)]
-struct IsValid(Cell<bool>);
 
 /// `template` has the operator's objects, adapted from those `as_written`.
 pub fn plan(
@@ -59,15 +55,15 @@ pub fn is_planned(cx: &Context, kind: Kind, name: &str) -> bool {
         || network_policy::is_added_on_demand(cx, kind, name)
 }
 
-async fn objects(job: &Job, name: &str) -> Result<Vec<(Kind, Value)>> {
+async fn objects(job: &Job, namespaces: &Namespaces, name: &str) -> Result<Vec<(Kind, Value)>> {
     let stamp = |(kind, template): &(Kind, Value)| (*kind, stamped::stamp(&job.cx.rules, *kind, template, name));
-    Ok(network_policy::objects_for(&job.cx, &job.key.name).await?.iter().map(stamp).collect())
+    Ok(namespaces.policies.objects_for(&job.cx, &job.key.name).await?.iter().map(stamp).collect())
 }
 
 /// Puts back what the caches show to be missing or changed. A cache that is not listed yet wakes the key when it is.
-pub async fn repair(job: &Job, name: &str) -> Result {
+pub async fn repair(job: &Job, namespaces: &Namespaces, name: &str) -> Result {
     let mut result = Ok(());
-    for (kind, desired) in objects(job, name).await? {
+    for (kind, desired) in objects(job, namespaces, name).await? {
         let Some(cache) = job.cx.caches.copies(kind, &job.key.name).filter(|it| it.is_current()) else { continue };
         let cached = cache.peek(name, text(&desired["metadata"]["name"])).map(|it| it.value()).transpose()?;
         let mut as_cached = desired.clone();
@@ -80,16 +76,16 @@ pub async fn repair(job: &Job, name: &str) -> Result {
 }
 
 /// Goes over the whole set-up, and trusts no cache.
-pub async fn apply(job: &Job, name: &str, is_new: bool) -> Result {
+pub async fn apply(job: &Job, namespaces: &Namespaces, name: &str, is_new: bool) -> Result {
     bind(job, name, is_new).await?;
     let stamped = async {
-        let (cx, is_valid) = (&*job.cx, job.cx.memory::<IsValid>());
+        let (cx, is_valid) = (&*job.cx, &namespaces.is_template_valid);
         // At the start, the syncer may have had no namespace to try it in.
-        if is_new && !is_valid.0.get() {
+        if is_new && !is_valid.get() {
             validate(&cx.super_, &cx.rules, &cx.settings.set_up, name).await?;
-            is_valid.0.set(true);
+            is_valid.set(true);
         }
-        for (kind, desired) in objects(job, name).await? {
+        for (kind, desired) in objects(job, namespaces, name).await? {
             ensure(job, kind, &desired, is_new).await?;
         }
         // A quota is not in force until its controller has counted. `used` never gets what nothing can count.

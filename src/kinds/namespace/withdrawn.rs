@@ -1,7 +1,6 @@
 //! Takes out of the tenant what a flag has put there, once that flag is gone: mirrors, shares, what came up, and the
 //! finalizers on originals. Each of them comes back with its flag.
 
-use super::known_kinds;
 use super::record::{self, ANY, MIRRORED_KINDS};
 use crate::api::{self, Kind, Object, Write};
 use crate::engine::Flow;
@@ -55,7 +54,7 @@ async fn list(cx: &Context, kind: Kind, query: &[(&str, &str)]) -> std::result::
 /// `name` is from the record of mirrored kinds.
 pub async fn remove_mirrors(cx: &Context, name: &str) -> Result {
     let (current, selector) = (record::current(cx, MIRRORED_KINDS), marks::selector(&cx.rules.tenant));
-    let kinds = known_kinds::named(cx, &cx.tenant, name).await?;
+    let kinds = record::kinds_named(&cx.tenant, name).await?;
     let kinds = kinds.iter().filter(|it| !it.namespaced || it.kind.0.plural == "gateways").map(|it| it.kind);
     // By name, since a server may offer one object in two groups.
     for kind in kinds.filter(|kind| name != ANY || current.iter().all(|on| on.name() != kind.name())) {
@@ -73,7 +72,7 @@ pub async fn remove_mirrors(cx: &Context, name: &str) -> Result {
 /// Takes the syncer's finalizers off the originals of a kind that is not synced any more, so that they can be deleted.
 pub async fn release_originals(cx: &Context, name: &str) -> Result {
     let mut result = Ok(());
-    for offered in known_kinds::named(cx, &cx.tenant, name).await? {
+    for offered in record::kinds_named(&cx.tenant, name).await? {
         for original in list(cx, offered.kind, &[]).await? {
             result = both(result, release(cx, offered.kind, &original).await);
         }

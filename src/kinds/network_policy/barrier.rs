@@ -8,7 +8,8 @@
 //!
 //! There is no timeout for the pod's own namespace, since a pod cannot unsend a packet.
 
-use super::{isolation, opening};
+use super::opening;
+use super::state::Policies;
 use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
 use crate::sync::{
@@ -25,12 +26,12 @@ const CATCH_UP: Flow = Flow::Task("NetworkPolicies");
 const RELABEL: Flow = Flow::Task("Isolation");
 const WAITS_FOR_ALL: &str = "The pod waits for the NetworkPolicies that were written before it";
 
-pub fn declare() -> [Declaration; 2] {
+pub fn declare(policies: &'static Policies) -> [Declaration; 2] {
     let barrier = Declaration::new(CATCH_UP, KIND, catch_up)
         .before_pods(Dependency::new(check))
         .wakes(Place::Tenant, KIND, |cx, seen| add(cx, seen, Some(seen.key(Flow::Down))))
         .wakes(Place::Copies, KIND, |cx, seen| add(cx, seen, seen.original(cx)));
-    [barrier, Declaration::new(RELABEL, KIND, relabel)]
+    [barrier, Declaration::new(RELABEL, KIND, async move |job: &Job| relabel(job, policies).await)]
 }
 
 fn add(cx: &Context, seen: &Seen<'_>, policy: Option<Key>) {
@@ -107,13 +108,13 @@ async fn fill_backlog(job: &Job) -> Result {
     Ok(())
 }
 
-async fn relabel(job: &Job) -> Result {
+async fn relabel(job: &Job, policies: &Policies) -> Result {
     let (cx, namespace) = (&*job.cx, &job.key.namespace);
     for kind in [KIND, Kind::POD] {
         job.require_current(job.originals(kind))?;
         slot::cache(job, kind, false)?;
     }
     let openings = opening::outlives_a_policy(cx, namespace).then(|| opening::key(namespace));
-    isolation::mislabelled(cx, namespace).into_iter().chain(openings).for_each(|key| ordering::pass_on(job, key));
+    policies.mislabelled(cx, namespace).into_iter().chain(openings).for_each(|key| ordering::pass_on(job, key));
     Ok(())
 }

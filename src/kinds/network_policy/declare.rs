@@ -1,7 +1,8 @@
 //! What wakes a policy's key. With `--no-sync networkpolicies`, a policy gets a warning and no copy.
 
 use super::reconcile::reconcile;
-use super::{barrier, isolation, opening, set_up, translate};
+use super::state::Policies;
+use super::{barrier, opening, set_up, translate};
 use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
 use crate::kinds::service;
@@ -15,32 +16,34 @@ use serde_json::Value;
 const KIND: Kind = Kind::NETWORK_POLICY;
 const WARNING: Flow = Flow::Task("NetworkPolicy");
 
-pub fn declare(offers: &Offers) -> Vec<Declaration> {
-    if !offers.syncs(KIND) {
-        let warning = Declaration::new(WARNING, KIND, warn)
-            .watches(Watch::of(Place::Tenant, KIND))
-            .wakes(Place::Tenant, KIND, |cx, seen| cx.queue.add(seen.key(WARNING), seen.priority))
-            .needs(Right::to(Place::Tenant, READ, KIND.resource()));
-        return [follow_services(warning)].into_iter().chain(opening::declare(offers)).collect();
-    }
-    let policies = Declaration::down(KIND, reconcile, Policies)
+pub fn declare(offers: &Offers, policies: &'static Policies) -> Vec<Declaration> {
+    // Policies and set-ups have the addresses of DNS and the API server.
+    let declaration = if offers.syncs(KIND) { copying(policies) } else { warning() }
+        .wakes(Place::Tenant, Kind::SERVICE, services_changed)
+        .wakes(Place::Copies, Kind::SERVICE, services_changed)
+        .wakes(Place::Tenant, Kind::ENDPOINTS, services_changed)
+        .wakes(Place::Tenant, Kind::NAMESPACE, services_changed);
+    let barrier = barrier::declare(policies).into_iter().filter(|_| offers.syncs(KIND));
+    [declaration].into_iter().chain(barrier).chain(opening::declare(offers, &policies.openings)).collect()
+}
+
+fn copying(policies: &'static Policies) -> Declaration {
+    Declaration::down(KIND, async move |job: &Job| reconcile(job, policies).await, Inspector)
         .watches(Watch { urgency: Urgency::Early, ..Watch::of(Place::Copies, KIND) })
         .gets_no_events()
-        .on_change(Place::Tenant, KIND, isolation::policy_changed)
+        .on_change(Place::Tenant, KIND, move |_, _, change| policies.isolation.policy_changed(change))
         .wakes(Place::Tenant, KIND, |cx, seen| {
             if set_up::isolates_on_demand(cx) {
                 cx.queue.add(super_namespace::key(seen.namespace), seen.priority);
             }
-        });
-    [follow_services(policies)].into_iter().chain(barrier::declare()).chain(opening::declare(offers)).collect()
+        })
 }
 
-fn follow_services(declaration: Declaration) -> Declaration {
-    declaration
-        .wakes(Place::Tenant, Kind::SERVICE, services_changed)
-        .wakes(Place::Copies, Kind::SERVICE, services_changed)
-        .wakes(Place::Tenant, Kind::ENDPOINTS, services_changed)
-        .wakes(Place::Tenant, Kind::NAMESPACE, services_changed)
+fn warning() -> Declaration {
+    Declaration::new(WARNING, KIND, warn)
+        .watches(Watch::of(Place::Tenant, KIND))
+        .wakes(Place::Tenant, KIND, |cx, seen| cx.queue.add(seen.key(WARNING), seen.priority))
+        .needs(Right::to(Place::Tenant, READ, KIND.resource()))
 }
 
 fn services_changed(cx: &Context, seen: &Seen<'_>) {
@@ -84,9 +87,9 @@ async fn warn(job: &Job) -> Result {
     Ok(())
 }
 
-struct Policies;
+struct Inspector;
 
-impl Inspect for Policies {
+impl Inspect for Inspector {
     fn is_outdated(&self, _: &Rules, _: Kind, original: &Value, copy: &Value) -> bool {
         !translate::is_made_from(copy, original)
     }

@@ -21,13 +21,14 @@ mod rule;
 mod selector;
 mod services;
 mod set_up;
+mod state;
 mod template;
 mod translate;
 
 pub use declare::{addresses_changed, declare};
-pub use isolation::{keep_labels, label};
 pub use opening::is_tunnel_address;
-pub use set_up::{is_added_on_demand, objects_for};
+pub use set_up::is_added_on_demand;
+pub use state::{Policies, keep_labels};
 pub use template::make_room;
 
 #[cfg(test)]

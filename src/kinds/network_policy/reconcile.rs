@@ -1,5 +1,6 @@
 //! A policy's copy, and the labels of the pods that it isolates.
 
+use super::state::Policies;
 use super::{barrier, set_up, translate};
 use crate::api::{Kind, Object};
 use crate::sync::{Error, Job, Result, down, ordering, report, slot};
@@ -9,15 +10,15 @@ use crate::translate::names;
 
 const KIND: Kind = Kind::NETWORK_POLICY;
 
-pub async fn reconcile(job: &Job) -> Result {
-    let result = send(job).await;
+pub async fn reconcile(job: &Job, policies: &Policies) -> Result {
+    let result = send(job, policies).await;
     // After the copy, so that what a new policy allows is not cut off in between.
     ordering::pass_on(job, barrier::relabelling(&job.key.namespace));
     result
 }
 
 /// A refused update is not sent in pieces: a selector must never meet another version's rules.
-async fn send(job: &Job) -> Result {
+async fn send(job: &Job, policies: &Policies) -> Result {
     let cx = &*job.cx;
     slot::cache(job, KIND, false)?;
     if job.original().await?.is_some_and(|original| !is_copied(job, &original)) {
@@ -31,7 +32,7 @@ async fn send(job: &Job) -> Result {
     }
     // With something else in its copy's place, a policy is not in force. The end of that wakes this key.
     let Some(pair) = down::pair(job, true).await? else { return if exists { Err(Error::Waiting) } else { Ok(()) } };
-    let services = set_up::services(cx).await?;
+    let services = set_up::services(cx, policies.name_servers).await?;
     let desired = translate::desired(&cx.rules, &set_up::with_cluster_ips(cx, &services), &services, &pair.value);
     let sent = down::send_quietly(job, &pair, &desired.copy, |body| body).await;
     report::removed(job, &pair.original, &desired).await;

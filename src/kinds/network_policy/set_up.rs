@@ -3,10 +3,12 @@
 use super::opening;
 use super::rule::Direction;
 use super::services::Services;
+use super::state::Policies;
 use super::template::{self, FOR_ISOLATED, Template};
 use super::translate;
 use crate::api::Kind;
-use crate::kinds::{name_server, service};
+use crate::kinds::name_server::NameServers;
+use crate::kinds::service;
 use crate::sync::{Context, Result, copies};
 use crate::translate::json::{each, items, text};
 use crate::translate::marks::{self, CLUSTER_IP};
@@ -16,19 +18,21 @@ use std::net::IpAddr;
 const KIND: Kind = Kind::NETWORK_POLICY;
 const MOST_API_ENDPOINTS: usize = 16;
 
-/// All the objects that a namespace is to have now.
-pub async fn objects_for(cx: &Context, namespace: &str) -> Result<Template> {
-    if limits_egress(cx) {
-        return Ok(with_cluster_ips(cx, &services(cx).await?));
+impl Policies {
+    /// All the objects that a namespace is to have now.
+    pub async fn objects_for(&self, cx: &Context, namespace: &str) -> Result<Template> {
+        if limits_egress(cx) {
+            return Ok(with_cluster_ips(cx, &services(cx, self.name_servers).await?));
+        }
+        let mut objects = cx.settings.set_up.objects.clone();
+        if isolates_on_demand(cx) && cx.caches.originals(KIND).has_any_in(namespace) {
+            objects.extend(template::for_isolated(&[]));
+        }
+        Ok(objects)
     }
-    let mut objects = cx.settings.set_up.objects.clone();
-    if isolates_on_demand(cx) && cx.caches.originals(KIND).has_any_in(namespace) {
-        objects.extend(template::for_isolated(&[]));
-    }
-    Ok(objects)
 }
 
-/// Whether [`objects_for`] adds this object once a namespace has a policy, or it is an opening.
+/// Whether [`Policies::objects_for`] adds this object once a namespace has a policy, or it is an opening.
 pub fn is_added_on_demand(cx: &Context, kind: Kind, name: &str) -> bool {
     kind == KIND && isolates_on_demand(cx) && name.strip_prefix(FOR_ISOLATED).is_some_and(|rest| !rest.contains('.'))
         || opening::is_opening(cx, kind, name)
@@ -51,9 +55,9 @@ pub(super) fn with_cluster_ips(cx: &Context, services: &Services) -> Template {
     objects
 }
 
-pub(super) async fn services(cx: &Context) -> Result<Services> {
+pub(super) async fn services(cx: &Context, name_servers: &NameServers) -> Result<Services> {
     let (copy, api) = (api_copy(cx).await?, service::api_key());
-    let name_servers = cx.rules.cluster_dns.into_iter().chain(name_server::former_addresses(cx).await?);
+    let name_servers = cx.rules.cluster_dns.into_iter().chain(name_servers.former_addresses(cx).await?);
     let cached = |kind, namespace: &str, name: &str| {
         cx.caches.originals(kind).peek(namespace, name).and_then(|it| it.value().ok()).unwrap_or_default()
     };

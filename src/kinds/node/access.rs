@@ -1,52 +1,49 @@
 //! Which of the super cluster's nodes the tenant may see, and may run a pod on.
 
+use super::state::Nodes;
 use super::translate::{CORDON_TAINT, is_off_limits};
-use super::usage;
 use crate::api::{Kind, Object};
-use crate::engine::{Change, Counts};
-use crate::sync::{Context, Seen};
+use crate::engine::Change;
+use crate::sync::{Context, up};
 use crate::translate::Refusal;
 use crate::translate::json::{items, text};
-use crate::translate::marks::Marks;
 use crate::translate::policy::Policy;
 use serde_json::{Value, json};
 use std::rc::Rc;
 
-pub const ZONE: &str = "topology.kubernetes.io/zone";
+const ZONE: &str = "topology.kubernetes.io/zone";
 
-/// Of the nodes that the tenant may use: whether each has a zone.
-#[derive(Default)]
-struct Zoned(Counts<bool>);
+impl Nodes {
+    pub(super) fn source_changed(&self, cx: &Context, change: &Change<'_>) {
+        let has_zone = |node: &Rc<Object>| {
+            let labels = &node.metadata::<Value>()["labels"];
+            cx.rules.policy.admits_node(labels).then(|| labels[ZONE].is_string())
+        };
+        let [old, new] = [change.old, change.new].map(|node| Vec::from_iter(node.and_then(has_zone)));
+        self.zoned.replace(old, new);
+    }
 
-pub fn source_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
-    let has_zone = |node: &Rc<Object>| {
-        let labels = &node.metadata::<Value>()["labels"];
-        cx.rules.policy.admits_node(labels).then(|| labels[ZONE].is_string())
-    };
-    let [old, new] = [change.old, change.new].map(|node| Vec::from_iter(node.and_then(has_zone)));
-    cx.memory::<Zoned>().0.replace(old, new);
-}
+    /// The label by which every node that the tenant may use names its zone, if each has one.
+    pub fn zone_label(&self) -> Option<&'static str> {
+        (self.zoned.contains(&true) && !self.zoned.contains(&false)).then_some(ZONE)
+    }
 
-pub fn all_have_zones(cx: &Context) -> bool {
-    let zoned = cx.memory::<Zoned>();
-    zoned.0.contains(&true) && !zoned.0.contains(&false)
-}
+    /// The node behind a mirror. The tenant can forge a mirror, so that alone shows it nothing.
+    pub fn behind_mirror(&self, cx: &Context, name: &str) -> Option<Value> {
+        cx.caches.originals(Kind::NODE).peek("", name).filter(|mirror| up::has_our_label(&cx.rules, mirror))?;
+        source(cx, name).filter(|node| self.may_see(cx, node))
+    }
 
-/// The super cluster's node of this name, if `--node-selector` admits it.
-pub fn admitted(cx: &Context, name: &str) -> Option<Value> {
-    source(cx, name).filter(|node| cx.rules.policy.admits_node(&node["metadata"]["labels"]))
+    /// A node's labels can change under the pods on it.
+    pub(super) fn may_see(&self, cx: &Context, node: &Value) -> bool {
+        let metadata = &node["metadata"];
+        cx.rules.policy.admits_node(&metadata["labels"]) || self.usage.has_copies(text(&metadata["name"]))
+    }
 }
 
 /// Whether some new pod of the tenant's could get a copy on this node.
 pub fn is_open(cx: &Context, name: &str) -> bool {
     source(cx, name).is_some_and(|node| !is_off_limits(&cx.rules.policy, &node))
-}
-
-/// The node behind a mirror. The tenant can forge a mirror, so that alone shows it nothing.
-pub fn behind_mirror(cx: &Context, name: &str) -> Option<Value> {
-    cx.caches.originals(Kind::NODE).peek("", name).filter(|mirror| Marks::of(mirror).belong_to(&cx.rules.tenant))?;
-    // A node's labels can change under the pods on it.
-    if usage::has_copies(cx, name) { source(cx, name) } else { admitted(cx, name) }
 }
 
 fn source(cx: &Context, name: &str) -> Option<Value> {

@@ -1,10 +1,9 @@
 //! What is in use on a node, beyond what the tenant's scheduler can count from the tenant's own pods.
 
-use super::presence::key;
-use super::usage::node_of;
+use super::usage::Usage;
 use crate::api::{Kind, Object};
-use crate::engine::{Change, Priority};
-use crate::sync::{Context, Seen, super_namespace};
+use crate::engine::{Key, Priority};
+use crate::sync::{Context, super_namespace};
 use crate::translate::marks;
 use crate::translate::quantity::{Amounts, combine};
 use crate::translate::resources::requests;
@@ -22,67 +21,50 @@ const INTERVAL: Duration = Duration::from_secs(15);
 const FRESH_FOR: Duration = Duration::from_secs(5);
 const FORBIDDEN_FOR: Duration = Duration::from_secs(60);
 
-type ByUid = HashMap<Box<str>, Rc<Object>>;
-
 #[derive(Default)]
-struct Ledger {
-    /// The pods in this tenant's super namespaces, by node.
-    copies: RefCell<HashMap<String, ByUid>>,
-    measured: RefCell<HashMap<Arc<str>, (Instant, Amounts)>>,
+pub struct Measurements {
+    last: RefCell<HashMap<Arc<str>, (Instant, Amounts)>>,
     forbidden_at: Cell<Option<Instant>>,
 }
 
-pub fn copy_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
-    if !cx.rules.nodes.tenant_schedules {
-        return;
-    }
-    let ledger = cx.memory::<Ledger>();
-    let mut copies = ledger.copies.borrow_mut();
-    if let Some((old, node)) = change.old.and_then(|old| Some((old, node_of(old)?)))
-        && copies.get_mut(&node).is_some_and(|pods| pods.remove(&old.uid).is_some() && pods.is_empty())
-    {
-        copies.remove(&node);
-    }
-    if let Some((new, node)) = change.new.and_then(|new| Some((new, node_of(new)?))) {
-        copies.entry(node).or_default().insert(new.uid.clone(), new.clone());
-    }
-}
-
-/// Has each mirror measured again, from time to time.
-pub async fn keep_measuring(cx: &Context) {
-    if !cx.rules.nodes.tenant_schedules {
-        return;
-    }
-    loop {
-        sleep(INTERVAL).await;
-        let mirrors = cx.caches.originals(Kind::NODE);
-        cx.memory::<Ledger>().measured.borrow_mut().retain(|node, _| mirrors.peek("", node).is_some());
-        mirrors.all().iter().for_each(|mirror| cx.queue.add(key(&mirror.name), Priority::Background));
-    }
-}
-
-/// Without the right to list all pods, it knows only what the super cluster has added to the tenant's own.
-pub async fn taken_on(cx: &Context, node: &Arc<str>) -> Amounts {
-    let ledger = cx.memory::<Ledger>();
-    let last = match ledger.measured.borrow().get(node).cloned() {
-        Some((at, taken)) if at.elapsed() < FRESH_FOR => return taken,
-        last => last.map(|(_, taken)| taken),
-    };
-    let mut listed = None;
-    if ledger.forbidden_at.get().is_none_or(|at| at.elapsed() > FORBIDDEN_FOR) {
-        let selector = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-        // From the server's cache, which has an index by node.
-        match cx.super_.page(Kind::POD, "", &[("fieldSelector", &selector), ("resourceVersion", "0")]).await {
-            Ok(page) => listed = Some(Vec::from_iter(page.items.into_iter().map(Rc::new))),
-            Err(error) if error.is_unauthorized() => ledger.forbidden_at.set(Some(Instant::now())),
-            Err(_) => return last.unwrap_or_default(),
+impl Measurements {
+    /// Has each mirror measured again, from time to time.
+    pub async fn keep_measuring(&self, cx: &Context) {
+        if !cx.rules.nodes.tenant_schedules {
+            return;
+        }
+        loop {
+            sleep(INTERVAL).await;
+            let mirrors = cx.caches.originals(Kind::NODE);
+            self.last.borrow_mut().retain(|node, _| mirrors.peek("", node).is_some());
+            mirrors
+                .all()
+                .iter()
+                .for_each(|mirror| cx.queue.add(Key::up(Kind::NODE, "", &*mirror.name), Priority::Background));
         }
     }
-    let own = || ledger.copies.borrow().get(&**node).into_iter().flat_map(HashMap::values).cloned().collect();
-    let mut taken = Amounts::new();
-    listed.unwrap_or_else(own).iter().for_each(|pod| combine(&mut taken, &unseen(cx, pod), i128::saturating_add));
-    ledger.measured.borrow_mut().insert(node.clone(), (Instant::now(), taken.clone()));
-    taken
+
+    /// Without the right to list all pods, it knows only what the super cluster has added to the tenant's own.
+    pub async fn taken_on(&self, cx: &Context, usage: &Usage, node: &Arc<str>) -> Amounts {
+        let last = match self.last.borrow().get(node).cloned() {
+            Some((at, taken)) if at.elapsed() < FRESH_FOR => return taken,
+            last => last.map(|(_, taken)| taken),
+        };
+        let mut pods = usage.copies_on(node);
+        if self.forbidden_at.get().is_none_or(|at| at.elapsed() > FORBIDDEN_FOR) {
+            let selector = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
+            // From the server's cache, which has an index by node.
+            match cx.super_.page(Kind::POD, "", &[("fieldSelector", &selector), ("resourceVersion", "0")]).await {
+                Ok(page) => pods = page.items.into_iter().map(Rc::new).collect(),
+                Err(error) if error.is_unauthorized() => self.forbidden_at.set(Some(Instant::now())),
+                Err(_) => return last.unwrap_or_default(),
+            }
+        }
+        let mut taken = Amounts::new();
+        pods.iter().for_each(|pod| combine(&mut taken, &unseen(cx, pod), i128::saturating_add));
+        self.last.borrow_mut().insert(node.clone(), (Instant::now(), taken.clone()));
+        taken
+    }
 }
 
 /// All that a stranger asks for, and what a copy asks for beyond its original.

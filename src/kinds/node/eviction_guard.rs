@@ -7,7 +7,7 @@ use super::translate::CONTROLLER_TAINTS;
 use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
 use crate::kinds::guard::{self, BoundPolicy};
-use crate::sync::{Context, Declaration, Job, Result};
+use crate::sync::{Context, Declaration, Job, Result, lasting};
 use crate::translate::Rules;
 use crate::translate::marks::TENANT;
 use serde_json::{Value, json};
@@ -17,6 +17,8 @@ const EVICTION_GUARD: &str = "syncer.internal.mirrors";
 const GUARD: Flow = Flow::Task("EvictionGuard");
 
 pub fn declare() -> Declaration {
+    let warning = lasting(Once::new());
+    let reconcile = async move |job: &Job| reconcile(job, warning).await;
     BoundPolicy(EVICTION_GUARD).declare(Declaration::new(GUARD, Kind::ADMISSION_POLICY, reconcile))
 }
 
@@ -25,12 +27,11 @@ pub fn wake(cx: &Context) {
     cx.queue.add(Key::new(GUARD, Kind::ADMISSION_POLICY, "", EVICTION_GUARD), Priority::Fresh);
 }
 
-async fn reconcile(job: &Job) -> Result {
-    static WARNING: Once = Once::new();
+async fn reconcile(job: &Job, warning: &Once) -> Result {
     match BoundPolicy(EVICTION_GUARD).keep(&job.cx, eviction_guard(&job.cx.rules), json!({})).await {
         // The next change of a node tries again.
         Err(error) if error.is_refusal() || error.api().is_some_and(guard::is_unavailable) => {
-            WARNING.call_once(|| {
+            warning.call_once(|| {
                 tracing::warn!(error = error.to_string(), "cannot write the admission policy {EVICTION_GUARD}, so the tenant may evict its pods if the syncer is away for five minutes");
             });
             Ok(())

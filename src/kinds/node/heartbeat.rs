@@ -30,12 +30,9 @@ pub async fn run(cx: &Context) {
                 tracing::warn!(node = &*mirror.name, error = error.to_string(), "a heartbeat failed");
             }
         };
+        let round = futures::stream::iter(mirrors).for_each_concurrent(HEARTBEATS_AT_ONCE, renew);
         // One that hangs must not hold up the next round.
-        let _ = tokio::time::timeout(
-            HEARTBEAT,
-            futures::stream::iter(mirrors).for_each_concurrent(HEARTBEATS_AT_ONCE, renew),
-        )
-        .await;
+        let _ = tokio::time::timeout(HEARTBEAT, round).await;
     }
 }
 

@@ -12,11 +12,11 @@ mod state;
 mod translate;
 mod usage;
 
-pub use access::{ZONE, admit, all_have_zones, behind_mirror, is_open};
+pub use access::{admit, is_open};
 pub use declare::declare;
 pub use eviction_guard::declare as declare_eviction_guard;
 pub use heartbeat::run as heartbeats;
-pub use presence::{Presence, presence, require_mirror, touch, wait_for_change};
+pub use presence::{Presence, wait_for_change};
 pub use state::Nodes;
 pub use translate::port_of;
 pub use usage::node_of;

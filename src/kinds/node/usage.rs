@@ -1,21 +1,24 @@
 //! Which nodes the tenant's pods, and their copies, are on.
 
-use super::presence::{Presence, key, presence};
 use crate::api::Object;
-use crate::engine::{Change, Counts, Priority};
-use crate::sync::{Context, Seen};
+use crate::engine::{Change, Counts};
 use serde::Deserialize;
+use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+type ByUid = HashMap<Box<str>, Rc<Object>>;
 
 #[derive(Default)]
-struct Usage {
+pub struct Usage {
     /// By the tenant's pods that keep a mirror alive.
-    by_pods: Counts<String>,
-    /// By the pods in this tenant's super namespaces.
-    by_copies: Counts<String>,
+    kept: Counts<String>,
+    /// The pods in this tenant's super namespaces, by node.
+    copies: RefCell<HashMap<String, ByUid>>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
 struct PodView {
     metadata: Owners,
     spec: Placement,
@@ -24,54 +27,53 @@ struct PodView {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Owners {
-    owner_references: Vec<Owner>,
+    owner_references: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Owner {
-    kind: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 struct Placement {
-    node_name: String,
+    node_name: Option<String>,
 }
 
 pub fn node_of(pod: &Object) -> Option<String> {
-    Some(pod.view::<PodView>().spec.node_name).filter(|node| !node.is_empty())
+    pod.view::<PodView>().spec.node_name
 }
 
 /// The node whose mirror this tenant's pod keeps. A DaemonSet's pod is only there because the mirror is.
 pub fn kept_node(pod: &Object) -> Option<String> {
     let PodView { metadata, spec } = pod.view();
-    let is_daemon = metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet");
-    (!is_daemon && !spec.node_name.is_empty()).then_some(spec.node_name)
+    spec.node_name.filter(|_| metadata.owner_references.iter().all(|owner| owner["kind"] != "DaemonSet"))
 }
 
-pub fn is_kept(cx: &Context, node: &str) -> bool {
-    cx.memory::<Usage>().by_pods.contains(&node.into())
-}
-
-pub fn has_copies(cx: &Context, node: &str) -> bool {
-    cx.memory::<Usage>().by_copies.contains(&node.into())
-}
-
-pub fn pod_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    // A retiring mirror may have waited for just this pod.
-    if change.new.is_none_or(|pod| pod.deleting)
-        && let Some(node) = node_of(seen.object).filter(|node| presence(cx, node) == Presence::Retiring)
-    {
-        cx.queue.add(key(&node), Priority::Background);
+impl Usage {
+    pub fn is_kept(&self, node: &str) -> bool {
+        self.kept.contains(&node.into())
     }
-    let [old, new] = [change.old, change.new].map(|pod| Vec::from_iter(pod.and_then(|pod| kept_node(pod))));
-    for node in cx.memory::<Usage>().by_pods.replace(old, new) {
-        cx.queue.add(key(&node), Priority::Fresh);
-    }
-}
 
-pub fn copy_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
-    let [old, new] = [change.old, change.new].map(|copy| Vec::from_iter(copy.and_then(|copy| node_of(copy))));
-    cx.memory::<Usage>().by_copies.replace(old, new);
+    pub fn has_copies(&self, node: &str) -> bool {
+        self.copies.borrow().contains_key(node)
+    }
+
+    pub fn copies_on(&self, node: &str) -> Vec<Rc<Object>> {
+        self.copies.borrow().get(node).into_iter().flat_map(HashMap::values).cloned().collect()
+    }
+
+    /// Returns the nodes that have come to be kept, or ceased to.
+    pub fn pod_changed(&self, change: &Change<'_>) -> Vec<String> {
+        let [old, new] = [change.old, change.new].map(|pod| Vec::from_iter(pod.and_then(|pod| kept_node(pod))));
+        self.kept.replace(old, new)
+    }
+
+    pub fn copy_changed(&self, change: &Change<'_>) {
+        let mut copies = self.copies.borrow_mut();
+        if let Some((old, node)) = change.old.and_then(|old| Some((old, node_of(old)?)))
+            && copies.get_mut(&node).is_some_and(|pods| pods.remove(&old.uid).is_some() && pods.is_empty())
+        {
+            copies.remove(&node);
+        }
+        if let Some((new, node)) = change.new.and_then(|new| Some((new, node_of(new)?))) {
+            copies.entry(node).or_default().insert(new.uid.clone(), new.clone());
+        }
+    }
 }

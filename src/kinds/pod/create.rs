@@ -2,12 +2,12 @@
 
 use super::decide::{self, Facts, Step};
 use super::notes::Spare;
-use super::original::Pod;
+use super::state::Pod;
 use super::translate::{self, Surroundings, update, waiting};
-use super::{facts, gate, notes, placement, tokens};
+use super::{facts, gate, placement, tokens};
 use crate::api::Kind;
 use crate::engine::Priority;
-use crate::kinds::{network_policy, node, service};
+use crate::kinds::{node, service};
 use crate::sync::slot::{self, OurCopy};
 use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, both, report, super_namespace};
@@ -22,8 +22,7 @@ pub async fn create(job: &Job, pod: &Pod, is_blocked: bool) -> Result {
     if job.cx.rules.nodes.tenant_schedules && node::node_of(&pod.object).is_none() {
         return Ok(());
     }
-    let uid = &pod.object.uid;
-    if notes::with(&job.cx, uid, |notes| notes.refusal_shown_at.take()) == Some(pod.object.version) {
+    if pod.notes.refusal_shown_at.take() == Some(pod.object.version) {
         return Err(Error::StillRefused);
     }
     let attempt = match translate::admit(&job.cx.rules.policy, &pod.value) {
@@ -41,19 +40,18 @@ pub async fn create(job: &Job, pod: &Pod, is_blocked: bool) -> Result {
     let Some(obstacle) = job.obstacle().filter(|_| !has_copy) else { return attempt };
 
     // Its tokens would take up the quota on Secrets for as long as it waits. They go once an Event says why.
-    let tokens = tokens::key(&job.key.namespace, &job.key.name, uid);
+    let tokens = tokens::key(&job.key.namespace, &job.key.name, &pod.object.uid);
     if report::is_written(job, &obstacle.event)
         && !job.cx.queue.is_awaited(&tokens)
-        && notes::with(&job.cx, uid, |notes| notes.spares_tokens.replace(Spare::Waits)).is_none()
+        && pod.notes.spares_tokens.replace(Some(Spare::Waits)).is_none()
     {
         job.cx.queue.add(tokens, Priority::Fresh);
     }
     let shown = show(job, pod, obstacle.reason, &obstacle.message).await;
-    if let Some(stored) =
-        shown.as_ref().ok().and_then(Option::as_ref).filter(|_| attempt.as_ref().is_err_and(Error::is_refusal))
+    if let Ok(Some(stored)) = &shown
+        && attempt.as_ref().is_err_and(Error::is_refusal)
     {
-        let version = text(&stored["metadata"]["resourceVersion"]).parse().ok();
-        notes::with(&job.cx, uid, |notes| notes.refusal_shown_at = version);
+        pod.notes.refusal_shown_at.set(text(&stored["metadata"]["resourceVersion"]).parse().ok());
     }
     both(attempt, shown.map(drop))
 }
@@ -64,12 +62,9 @@ pub async fn wait_for_name(job: &Job, pod: &Pod, orphan: &OurCopy) -> Result {
     if !is_held || decide::without_copy(&Facts::of(&pod.value)) != Step::Create {
         return Ok(());
     }
-    let (reason, message) = (
-        Reason::WaitingForDependency,
-        "The pod waits for the super cluster to finish deleting an earlier pod of this name",
-    );
-    report::event(job, &pod.object, reason, message).await;
-    show(job, pod, reason, message).await.map(drop)
+    let message = "The pod waits for the super cluster to finish deleting an earlier pod of this name";
+    report::event(job, &pod.object, Reason::WaitingForDependency, message).await;
+    show(job, pod, Reason::WaitingForDependency, message).await.map(drop)
 }
 
 /// Says in the pod's status why it has no copy. Returns the pod as stored, if that took a write.
@@ -90,10 +85,10 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     let (namespace, copies) = (namespace?, slot::destination(job, Kind::POD)?);
     let runtime_class = placement::runtime_class(job, pod).await?;
     let desired = |api_ip: Option<&str>| {
-        let zone_label = node::all_have_zones(&job.cx).then_some(node::ZONE);
+        let zone_label = pod.nodes.zone_label();
         let surroundings = Surroundings { api_ip, super_namespace_uid: &namespace.uid, zone_label, runtime_class };
         let mut desired = translate::desired(&job.cx.rules, &pod.value, surroundings);
-        network_policy::label(&job.cx, &job.key.namespace, &mut desired.copy);
+        pod.policies.label(&job.cx, &job.key.namespace, &mut desired.copy);
         Desired { copy: update::initial(desired.copy), ..desired }
     };
     if job.cx.rules.nodes.tenant_schedules {
@@ -105,7 +100,7 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     gate::pass(job, pod).await?;
     let api_ip = api_ip(job)?;
 
-    if !notes::with(&job.cx, &pod.object.uid, |notes| std::mem::take(&mut notes.never_copied)) {
+    if !pod.notes.never_copied.take() {
         // It may have had a copy before, and started, and the cache may not show that yet.
         let live = job.live_original().await?.filter(|live| live.uid == pod.object.uid);
         let live = live.map(|live| live.value()).transpose()?;
@@ -113,7 +108,7 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
             return Err(Error::Behind("the tenant's cache"));
         }
     }
-    notes::with(&job.cx, &pod.object.uid, |notes| notes.final_copy = None);
+    pod.notes.final_copy.take();
     let desired = desired(api_ip.as_deref());
     report::removed(job, &pod.object, &desired).await;
     let stored = report::refusal(job, &pod.object, write::create(&copies, &desired.copy).await).await?;
@@ -133,7 +128,7 @@ async fn dry_run(job: &Job, pod: &Pod, desired: &Desired, last_message: &str) ->
     let tried = slot::destination(job, Kind::POD)?.dry_run_create(&job.key.name, &desired.copy).await;
     match tried.map_err(Error::from) {
         Err(error) if event::shortened(&report::refusal_message(job, &error)) == last_message => {
-            notes::with(&job.cx, &pod.object.uid, |notes| notes.waits.clear());
+            pod.notes.waits.take();
             report::refusal(job, &pod.object, Err(error)).await
         }
         _ => Ok(()),

@@ -1,27 +1,34 @@
 //! What wakes a pod's key, and the rights that its life takes.
 
-use super::inspect::Pods;
+use super::inspect::Inspector;
 use super::reconcile::reconcile;
+use super::state::Pods;
 use super::translate::projections;
-use super::{facts, guard, notes, references, tokens};
+use super::{guard, references, tokens};
 use crate::api::Kind;
-use crate::engine::{Change, Flow, Key, Priority};
+use crate::engine::{Change, Flow, Priority};
+use crate::kinds::network_policy::Policies;
+use crate::kinds::node::Nodes;
 use crate::sync::rights::Right;
-use crate::sync::{Context, Declaration, Feature, Place, References, Seen, Urgency, Watch};
-use crate::translate::{marks, names};
-use std::sync::Arc;
+use crate::sync::{Context, Declaration, Feature, Job, PerTerm, Place, References, Seen, Urgency, Watch, lasting};
+use crate::translate::marks;
 
-pub fn declare() -> Declaration {
+/// Pods, and their tokens.
+pub fn declare(nodes: &'static Nodes, policies: &'static Policies) -> [Declaration; 2] {
+    let pods = lasting(Pods { notebook: PerTerm::default(), nodes, policies });
     let in_copy = |verbs, resources, feature| Right::to(Place::Copies, verbs, resources).only_for(feature);
-    Declaration::down(Kind::POD, reconcile, Pods)
+    let declaration = Declaration::down(Kind::POD, async move |job: &Job| reconcile(job, pods).await, Inspector)
         .watches(Watch { urgency: Urgency::Early, ..Watch::of(Place::Copies, Kind::POD) })
         .refers(References { of: references::of, goes_down: |_, _, _| true })
         .guarded_by(guard::rules)
-        .on_change(Place::Tenant, Kind::POD, original_changed)
-        .on_change(Place::Copies, Kind::POD, copy_changed)
+        .on_change(Place::Tenant, Kind::POD, move |cx, seen, change| original_changed(cx, pods, seen, change))
+        .on_change(Place::Copies, Kind::POD, move |cx, seen, change| copy_changed(cx, pods, seen, change))
         .wakes(Place::Tenant, Kind::POD, hurry_if_new)
-        .after_list(Place::Copies, Kind::SECRET, wake_pods_without_tokens)
-        .before_term(notes::begin_term)
+        .before_term(async move |cx: &Context| {
+            let page = cx.tenant.page(Kind::POD, "", &[("limit", "1")]).await;
+            let version = page.ok().and_then(|page| page.metadata.resource_version.parse().ok());
+            pods.notebook.get(cx).known_until.set(version.unwrap_or(u64::MAX));
+        })
         .needs(Right::to(Place::Tenant, "delete", "pods"))
         .needs(Right::to(Place::Tenant, "create", "pods/binding"))
         .needs(Right::to(Place::Tenant, "update", "pods/status"))
@@ -29,32 +36,34 @@ pub fn declare() -> Declaration {
         .needs(Right::to(Place::Tenant, "get", Kind::RUNTIME_CLASS.resource()).with(Feature::RuntimeHandlers))
         .needs(in_copy("update", "pods/status", "readiness gates"))
         .needs(in_copy("update", "pods/resize", "resizing pods"))
-        .needs(in_copy("update", "pods/ephemeralcontainers", "kubectl debug"))
+        .needs(in_copy("update", "pods/ephemeralcontainers", "kubectl debug"));
+    [declaration, tokens::declare(pods)]
 }
 
-/// After a restart, somebody is waiting for these, and nobody for the pods that run.
+/// After a list, somebody is waiting for the pods of which nothing has been reported yet, and nobody for those that run.
 fn hurry_if_new(cx: &Context, seen: &Seen<'_>) {
-    if seen.priority == Priority::Background && facts::is_new(seen.object) {
+    let is_new = || seen.object.value().is_ok_and(|pod| pod["status"]["conditions"].is_null());
+    if seen.priority == Priority::Background && cx.is_leading() && is_new() {
         cx.queue.add(seen.key(Flow::Down), Priority::Fresh);
     }
 }
 
-fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+fn original_changed(cx: &Context, pods: &Pods, seen: &Seen<'_>, change: &Change<'_>) {
     let [old, new] = [change.old, change.new].map(|pod| pod.map(|pod| &pod.uid));
     if old == new || !cx.is_leading() {
         return;
     }
+    let notebook = pods.notebook.get(cx);
     if let Some(pod) = change.new {
-        let never_copied = notes::is_first_sight(cx, pod.version) && change.watched;
-        notes::with(cx, &pod.uid, |notes| notes.never_copied = never_copied);
+        notebook.of(&pod.uid).never_copied.set(notebook.is_first_sight(pod.version) && change.watched);
     }
     if let Some(uid) = old {
-        notes::forget(cx, uid);
+        notebook.forget(uid);
         cx.queue.add(tokens::key(seen.namespace, &seen.object.name, uid), Priority::Background);
     }
 }
 
-fn copy_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+fn copy_changed(cx: &Context, pods: &Pods, seen: &Seen<'_>, change: &Change<'_>) {
     // A copy's successor can enter the cache before the watch has told of its end.
     let ended = match change.new {
         Some(new) => change.old.filter(|old| old.uid != new.uid),
@@ -65,18 +74,8 @@ fn copy_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
     let copy = ended.value().unwrap_or_default();
     let first_uid = projections::mounted_uid(&copy).unwrap_or(&origin.uid);
     cx.queue.add(tokens::key(seen.namespace, &origin.name, first_uid), Priority::Background);
-    if change.new.is_none()
-        && cx.is_leading()
-        && cx.caches.originals(Kind::POD).peek(seen.namespace, &origin.name).is_some_and(|pod| *pod.uid == origin.uid)
-    {
-        notes::with(cx, &origin.uid, |notes| notes.final_copy = Some(change.object.clone()));
-    }
-}
-
-fn wake_pods_without_tokens(cx: &Context, _: Kind, namespace: &Arc<str>) {
-    for pod in cx.caches.originals(Kind::POD).in_namespace(namespace) {
-        if cx.caches.peek_copy(Kind::SECRET, namespace, &names::token_secret(&pod.uid)).is_none() {
-            cx.queue.add(Key::down(Kind::POD, namespace.clone(), pod.name.clone()), Priority::Background);
-        }
+    let pod = cx.caches.originals(Kind::POD).peek(seen.namespace, &origin.name).filter(|pod| *pod.uid == origin.uid);
+    if let Some(pod) = pod.filter(|_| change.new.is_none() && cx.is_leading()) {
+        pods.notes(cx, &pod).final_copy.replace(Some(ended.clone()));
     }
 }

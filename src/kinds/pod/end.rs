@@ -1,8 +1,7 @@
 //! The ends of a pod. The tenant's pod disappears only after its copy has, with its final status reported first.
 
 use super::decide::Facts;
-use super::notes;
-use super::original::Pod;
+use super::state::Pod;
 use super::translate::status;
 use crate::api::{self, Kind, Object};
 use crate::engine::Priority;
@@ -78,7 +77,7 @@ pub async fn delete_misplaced(job: &Job, pod: &Pod, copy: &Value) -> Result {
 pub async fn report_lost(job: &Job, pod: &Pod) -> Result {
     // On any other Node it is not this syncer's pod. The tenant itself deletes the pods of one that has gone.
     let node = text(&pod.value["spec"]["nodeName"]);
-    if !matches!(node::presence(&job.cx, node), Presence::Mirror | Presence::Retiring) {
+    if !matches!(pod.nodes.presence(job, node)?, Presence::Mirror | Presence::Retiring) {
         return Err(node::wait_for_change(job, node));
     }
     confirm_original(job, pod).await?;
@@ -90,12 +89,11 @@ pub async fn report_lost(job: &Job, pod: &Pod) -> Result {
 pub async fn release(job: &Job, pod: &Pod) -> Result {
     // A real node's kubelet ends its own pods.
     let node = text(&pod.value["spec"]["nodeName"]);
-    if node::presence(&job.cx, node) == Presence::Foreign && status::has_started(&pod.value) {
+    if status::has_started(&pod.value) && pod.nodes.presence(job, node)? == Presence::Foreign {
         return Err(node::wait_for_change(job, node));
     }
     slot::require_no_copy(job, &pod.object.uid).await?;
-    let final_copy =
-        notes::with(&job.cx, &pod.object.uid, |notes| notes.final_copy.clone()).map(|copy| copy.value()).transpose()?;
+    let final_copy = pod.notes.final_copy.borrow().as_ref().map(|copy| copy.value()).transpose()?;
     let (pods, now) = (job.originals(Kind::POD), Timestamp::now());
     let last_known = |pod: &Value| match &final_copy {
         Some(copy) => status::up(&job.cx.rules.tenant, pod, copy, false),

@@ -2,28 +2,8 @@
 
 use super::decide::Facts;
 use super::translate::status;
-use crate::api::Object;
 use crate::translate::json::{find, items, text};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Progress {
-    status: Conditions,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Conditions {
-    conditions: Option<IgnoredAny>,
-}
-
-/// Nothing has been reported of it yet.
-pub fn is_new(pod: &Object) -> bool {
-    pod.view::<Progress>().status.conditions.is_none()
-}
 
 /// The node that a DaemonSet has made this pod for.
 pub fn daemon_node(pod: &Value) -> Option<&str> {

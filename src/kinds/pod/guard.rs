@@ -35,24 +35,13 @@ pub fn rules(Rules { policy, nodes, .. }: &Rules, _: &Offers, _: &Caches, _: Kin
         let offenders = format!("has({own}) ? {own}.filter(key, key in {set} && {own}[key] != {set}[key]) : []");
         rules.push(rule(&offenders, |keys| policy::selector_refusal(policy, keys)));
     }
+    let (classes, schedulers) = (&policy.runtime_classes, &policy.schedulers);
     // With a handler, the class that counts is in an object that CEL cannot read.
     if policy.runtime_class.is_none() && policy.runtime_handlers.is_empty() {
-        rules.extend(confined(
-            &policy.runtime_classes,
-            "runtimeClassName",
-            "",
-            "RuntimeClass",
-            "--allow-runtime-class",
-        ));
+        rules.extend(confined(classes, "runtimeClassName", "", "RuntimeClass", "--allow-runtime-class"));
     }
     if !nodes.tenant_schedules {
-        rules.extend(confined(
-            &policy.schedulers,
-            "schedulerName",
-            "default-scheduler",
-            "scheduler",
-            "--allow-scheduler",
-        ));
+        rules.extend(confined(schedulers, "schedulerName", "default-scheduler", "scheduler", "--allow-scheduler"));
     }
     rules
 }

@@ -12,10 +12,10 @@ use crate::translate::{Rules, names};
 use async_trait::async_trait;
 use serde_json::Value;
 
-pub struct Pods;
+pub struct Inspector;
 
 #[async_trait(?Send)]
-impl Inspect for Pods {
+impl Inspect for Inspector {
     fn is_outdated(&self, rules: &Rules, _: Kind, pod: &Value, copy: &Value) -> bool {
         let mut desired = translate::desired(rules, pod, Surroundings::default()).copy;
         network_policy::keep_labels(copy, &mut desired);
@@ -96,7 +96,7 @@ mod tests {
         copy["spec"]["containers"][0]["image"] = "a-webhooks-mirror/one".into();
         let restored =
             [("one", "", ""), ("one", "a", "Running"), ("two", "", ""), ("one", "b", ""), ("one", "a", "Failed")];
-        let matches = restored.map(|(image, node, phase)| Pods.fits(&pod(image, node, phase), &copy).is_ok());
+        let matches = restored.map(|(image, node, phase)| Inspector.fits(&pod(image, node, phase), &copy).is_ok());
         assert_eq!(matches, [true, true, false, false, false]);
     }
 }

@@ -6,7 +6,6 @@ mod decide;
 mod declare;
 mod end;
 mod facts;
-mod follow;
 #[cfg(any(test, feature = "fuzzing"))]
 mod fuzz;
 mod gate;
@@ -14,10 +13,11 @@ mod guard;
 mod inspect;
 mod metrics;
 mod notes;
-mod original;
 mod placement;
 mod reconcile;
 mod references;
+mod running;
+mod state;
 mod tokens;
 mod translate;
 
@@ -26,5 +26,5 @@ pub use declare::declare;
 pub use fuzz::fuzz;
 pub use metrics::{nearest_token_expiry, waiting};
 pub use references::containers;
-pub use tokens::{declare as declare_tokens, owner as token_owner, progress as token_progress};
+pub use tokens::{owner as token_owner, progress as token_progress};
 pub use translate::api_variables;

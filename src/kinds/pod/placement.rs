@@ -1,6 +1,6 @@
 //! What a new copy needs of its node and its runtime.
 
-use super::original::Pod;
+use super::state::Pod;
 use crate::api::Kind;
 use crate::kinds::node::{self, Presence};
 use crate::sync::{Error, Job, Result, report};
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 /// The copy of a DaemonSet's pod would bring back a mirror that is only going because nothing else uses it.
 pub async fn require_lasting_mirror(job: &Job, pod: &Pod, node: &str) -> Result {
-    match node::presence(&job.cx, node) {
+    match pod.nodes.presence(job, node)? {
         Presence::Mirror | Presence::Foreign => Ok(()),
         Presence::Retiring => {
             let waiting = node::wait_for_change(job, node);
@@ -33,6 +33,7 @@ pub async fn require_lasting_mirror(job: &Job, pod: &Pod, node: &str) -> Result 
 /// A copy that names its node passes no scheduler, so the operator's taints and cordons are kept here.
 pub async fn require_open_node(job: &Job, pod: &Pod, copy: &Value) -> Result {
     let node = text(&pod.value["spec"]["nodeName"]);
+    job.require_current(job.cx.caches.in_super(Kind::NODE))?;
     let Err(refusal) = node::admit(&job.cx, node, copy) else { return Ok(()) };
     let waiting = node::wait_for_change(job, node);
     report::event(job, &pod.object, Reason::PolicyRefused, &refusal.0).await;
@@ -46,17 +47,16 @@ pub async fn runtime_class<'a>(job: &'a Job, pod: &Pod) -> Result<Option<&'a str
     let (policy, own, scheduler) = (&rules.policy, text(&spec["runtimeClassName"]), text(&spec["schedulerName"]));
     let class = match &policy.runtime_class {
         Some(forced) => Some(forced.as_str()),
-        None => class_for_handler(job, pod, own).await?,
+        None => class_for_handler(job, own).await?,
     };
-    let names_scheduler = !rules.nodes.tenant_schedules && !matches!(scheduler, "" | "default-scheduler");
-    let verdicts = [
-        (
-            class.is_none() && !own.is_empty(),
-            policy.runtime_classes.admit("RuntimeClass", own, "--allow-runtime-class"),
-        ),
-        (names_scheduler, policy.schedulers.admit("scheduler", scheduler, "--allow-scheduler")),
-    ];
-    if let Some(refusal) = verdicts.into_iter().find_map(|(goes_down, verdict)| verdict.err().filter(|_| goes_down)) {
+    let mut admitted = Ok(());
+    if class.is_none() && !own.is_empty() {
+        admitted = policy.runtime_classes.admit("RuntimeClass", own, "--allow-runtime-class");
+    }
+    if !rules.nodes.tenant_schedules && !matches!(scheduler, "" | "default-scheduler") {
+        admitted = admitted.and(policy.schedulers.admit("scheduler", scheduler, "--allow-scheduler"));
+    }
+    if let Err(refusal) = admitted {
         report::event(job, &pod.object, Reason::PolicyRefused, &refusal.0).await;
         return Err(Error::Waiting);
     }
@@ -67,18 +67,12 @@ pub async fn runtime_class<'a>(job: &'a Job, pod: &Pod) -> Result<Option<&'a str
     Ok(class)
 }
 
-async fn class_for_handler<'a>(job: &'a Job, pod: &Pod, name: &str) -> Result<Option<&'a str>> {
+async fn class_for_handler<'a>(job: &'a Job, name: &str) -> Result<Option<&'a str>> {
     let allowed = &job.cx.rules.policy.runtime_handlers;
     if allowed.is_empty() || name.is_empty() {
         return Ok(None);
     }
-    let class = match job.cx.tenant.get(Kind::RUNTIME_CLASS, "", name).await {
-        Err(error) if error.is_unauthorized() => {
-            let message = format!("The pod waits until the syncer may read RuntimeClass {name}");
-            report::event(job, &pod.object, Reason::WaitingForDependency, &message).await;
-            return Err(error.into());
-        }
-        class => class?.map(|class| class.value()).transpose()?.unwrap_or_default(),
-    };
+    let class = job.cx.tenant.get(Kind::RUNTIME_CLASS, "", name).await?;
+    let class = class.map(|class| class.value()).transpose()?.unwrap_or_default();
     Ok(allowed.get(text(&class["handler"])).map(String::as_str))
 }

@@ -1,15 +1,13 @@
 //! A pod's life. [`decide`] names the next step, and the other files take it.
 
 use super::decide::{self, Facts, Step};
-use super::original::Pod;
-use super::{create, end, follow, notes};
-use crate::api::{Kind, Object};
+use super::state::{Pod, Pods};
+use super::{create, end, running};
 use crate::engine::Priority;
 use crate::sync::slot::{self, OurCopy, Slot};
 use crate::sync::{Job, Result, both, large};
-use std::rc::Rc;
 
-pub async fn reconcile(job: &Job) -> Result {
+pub async fn reconcile(job: &Job, pods: &Pods) -> Result {
     let _room = large::room(job).await;
     let original = job.original().await?;
     // After a restart, a new pod does not wait for the list of all the others.
@@ -17,21 +15,13 @@ pub async fn reconcile(job: &Job) -> Result {
         Priority::Background => slot::find(job, &job.key, original.is_some()).await?,
         Priority::Fresh | Priority::Urgent => slot::find_now(job, &job.key, original.is_some()).await?,
     };
-    let pod = match (original, &slot) {
-        (Some(pod), _) => pod,
+    let object = match (original, &slot) {
+        (Some(object), _) => object,
         (None, Slot::Ours(orphan)) => return end::delete_orphan(job, orphan).await,
         (None, _) => return Ok(()),
     };
-    let result = with_original(job, pod.clone(), slot).await;
-    // The pod may have gone during an await, and this run's notes would then stay for ever.
-    if job.originals(Kind::POD).peek(&job.key.namespace, &job.key.name).is_none_or(|now| now.uid != pod.uid) {
-        notes::forget(&job.cx, &pod.uid);
-    }
-    result
-}
-
-async fn with_original(job: &Job, object: Rc<Object>, slot: Slot) -> Result {
-    let pod = Pod { value: object.value()?, object };
+    let (value, notes) = (object.value()?, pods.notes(&job.cx, &object));
+    let pod = Pod { object, value, notes, nodes: pods.nodes, policies: pods.policies };
     match slot {
         Slot::Ours(copy) if copy.of == *pod.object.uid => with_copy(job, &pod, &copy).await,
         Slot::Ours(orphan) => {
@@ -57,13 +47,13 @@ async fn with_copy(job: &Job, pod: &Pod, copy: &OurCopy) -> Result {
     let live = copy.object.value()?;
     let facts = Facts::of(&live);
     let stepped = match decide::with_copy(&Facts::of(&pod.value), &facts, job.cx.rules.nodes.tenant_schedules) {
-        Step::Follow => return follow::follow(job, pod, copy, live).await,
+        Step::Follow => return running::keep_in_step(job, pod, &copy.cache, live).await,
         Step::Stop { grace } => {
             let stopped = match grace {
                 Some(grace) => copy.cache.delete(&copy.object, Some(grace)).await.map_err(Into::into),
                 None => Ok(()),
             };
-            both(stopped, follow::bring_status(job, &pod.value, &live, false, &[]).await)
+            both(stopped, running::bring_status(job, &pod.value, &live, false, &[]).await)
         }
         Step::Evict { grace } => end::evict(job, pod, grace).await,
         Step::Lost => end::report_lost(job, pod).await,

@@ -17,11 +17,13 @@ use self::route::Route;
 use super::allowance::Allowance;
 use super::https::{Auth, Body, Caller, Denial, Permission, respond};
 use crate::api::{self, Kind};
+use crate::kinds::node::Nodes;
 use crate::sync::{Context, Feature, standby};
 use crate::translate::json::put;
 
 pub struct ResourceMetrics {
     pub cx: Rc<Context>,
+    pub nodes: &'static Nodes,
     pub auth: Rc<Auth>,
     pub allowance: Allowance,
 }
@@ -74,7 +76,7 @@ impl ResourceMetrics {
             }
             name => tenant.get(picked, namespace, name).await.map(Vec::from_iter),
         };
-        let mut items = usage::of(&self.cx, kind, &originals.map_err(denial)?).await?;
+        let mut items = usage::of(&self.cx, self.nodes, kind, &originals.map_err(denial)?).await?;
         if name.is_empty() {
             return Ok(
                 json!({"kind": format!("{kind}List"), "apiVersion": kind.api_version(), "metadata": {}, "items": items}),

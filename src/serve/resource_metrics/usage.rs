@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::api::{self, Kind, Object};
-use crate::kinds::node;
+use crate::kinds::node::Nodes;
 use crate::serve::view::Names;
 use crate::sync::Context;
 use crate::translate::json::{at, put, retain, text};
@@ -14,11 +14,11 @@ use crate::translate::json::{at, put, retain, text};
 const READS_AT_ONCE: usize = 8;
 
 /// The metrics of those `originals`, pods or Nodes, that have any yet, in the same order.
-pub async fn of(cx: &Context, kind: Kind, originals: &[Object]) -> Result<Vec<Value>, api::Error> {
+pub async fn of(cx: &Context, nodes: &Nodes, kind: Kind, originals: &[Object]) -> Result<Vec<Value>, api::Error> {
     let super_namespace =
         |it: &Object| if it.namespace.is_empty() { "".into() } else { cx.rules.tenant.namespace(&it.namespace) };
     let is_shown = |it: &&Object| match it.namespace.is_empty() {
-        true => node::behind_mirror(cx, &it.name).is_some(),
+        true => nodes.behind_mirror(cx, &it.name).is_some(),
         false => cx.pod(&super_namespace(it), &it.name).is_some(),
     };
     let shown = Vec::from_iter(originals.iter().filter(is_shown));

@@ -83,7 +83,7 @@ impl Stats {
         }
         standby::prepare_for_metrics(&self.cx).await;
         let unknown = "several nodes, or none, are at this port. Ask through /api/v1/nodes/NAME/proxy";
-        let node = node::behind_mirror(&self.cx, &name);
+        let node = self.nodes.behind_mirror(&self.cx, &name);
         let node = node.ok_or_else(|| Denial::not_found(if name.is_empty() { unknown } else { "no such node" }))?;
         let _turn = self.allowance.take_turn().await?;
         let as_json = |value: Value| respond(StatusCode::OK, "application/json", value.to_string());

@@ -51,23 +51,12 @@ pub async fn converge(
     live: &Value,
     plan: impl Fn(&Value) -> Value,
 ) -> Result<Option<Value>> {
-    converge_on(job, cache, part, live, &plan(live), |stored| Some(plan(stored))).await
-}
-
-/// As [`converge`], with the plan made already. `again` makes it of what was stored, unless that would change nothing.
-pub async fn converge_on(
-    job: &Job,
-    cache: &Cache,
-    part: Part,
-    live: &Value,
-    next: &Value,
-    again: impl FnOnce(&Value) -> Option<Value>,
-) -> Result<Option<Value>> {
-    if !is_due(job, cache, part, live, next) {
+    let next = plan(live);
+    if !is_due(job, cache, part, live, &next) {
         return Ok(None);
     }
-    let stored = replace(cache, part, next).await?.value()?;
-    remember(job, cache, part, &stored, again(&stored).as_ref().unwrap_or(&stored));
+    let stored = replace(cache, part, &next).await?.value()?;
+    remember(job, cache, part, &stored, &plan(&stored));
     Ok(Some(stored))
 }
 

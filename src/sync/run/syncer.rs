@@ -10,7 +10,7 @@ use crate::supervisor::essential;
 use crate::sync::context::caches::{Caches, Place, Watched};
 use crate::sync::context::job::Job;
 use crate::sync::context::settings::Settings;
-use crate::sync::context::shared::{Context, Memories};
+use crate::sync::context::shared::Context;
 use crate::sync::context::state::State;
 use crate::sync::context::watch::Watch;
 use crate::sync::watch::{copies, list_schedule, standby};
@@ -83,8 +83,8 @@ impl Syncer {
             let (catalog, queue) = (registry.catalog.clone(), Queue::new(WORKERS_PER_NAMESPACE));
             let pairing = Guard::new(rules.pairing(), tenant.clone(), super_.clone(), switch);
             let state = State { own_epoch: super_.epochs.current().into(), ..State::default() };
-            let (standby, memories) = (Default::default(), Memories::default());
-            Context { rules, settings, tenant, super_, catalog, caches, queue, pairing, standby, state, memories }
+            let standby = Default::default();
+            Context { rules, settings, tenant, super_, catalog, caches, queue, pairing, standby, state }
         });
         Self { cx, runner: Rc::new(Runner { registry, counts: RunCounts::default(), in_place: Default::default() }) }
     }
@@ -137,7 +137,6 @@ impl Syncer {
         tokio::join!(work, stop.run_until_cancelled(routines));
         cx.queue.close();
         cx.state.term.take();
-        cx.memories.end_term();
         self.runner.in_place.end_term();
     }
 

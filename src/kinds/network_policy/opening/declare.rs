@@ -3,13 +3,12 @@
 use super::door::{is_exposed, lacks_selector};
 use super::plan::OPENING;
 use super::pod_network::PodNetwork;
-use super::reconcile::{Known, reconcile};
-use crate::api::{Kind, Object};
+use super::reconcile::{Openings, reconcile};
+use crate::api::Kind;
 use crate::engine::{Change, Flow, Key, Priority};
 use crate::kinds::network_policy::pattern::{is_policy, patterns};
-use crate::sync::{Context, Declaration, Offers, Place, Seen, super_namespace};
+use crate::sync::{Context, Declaration, Job, Offers, Place, Seen, super_namespace};
 use crate::translate::marks;
-use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -18,36 +17,32 @@ const OPENINGS: Flow = Flow::Task("Openings");
 const POD_DELAY: Duration = Duration::from_millis(500);
 
 /// Only a template with a NetworkPolicy closes anything. The kinds of a template are watched in every namespace.
-pub fn declare(offers: &Offers) -> Option<Declaration> {
-    let declaration = Declaration::new(OPENINGS, Kind::NETWORK_POLICY, reconcile)
-        .on_change(Place::Copies, Kind::SERVICE, service_changed)
-        .on_change(Place::Super, Kind::NODE, node_changed)
+pub fn declare(offers: &Offers, known: &'static Openings) -> Option<Declaration> {
+    let reconcile = async move |job: &Job| reconcile(job, known).await;
+    let mut declaration = Declaration::new(OPENINGS, Kind::NETWORK_POLICY, reconcile)
+        .on_change(Place::Copies, Kind::SERVICE, move |cx, seen, change| service_changed(cx, known, seen, change))
+        .on_change(Place::Super, Kind::NODE, move |cx, _, change| node_changed(cx, known, change))
         .wakes(Place::Tenant, Kind::NETWORK_POLICY, |cx, seen| wake(cx, seen.namespace, Priority::Urgent))
         .wakes(Place::Super, Kind::NAMESPACE, wake_namespace)
-        .wakes(Place::Copies, Kind::ENDPOINT_SLICE, |cx, seen| {
-            let known = cx.memory::<Known>();
-            if known.exposed.borrow().iter().any(|((its, _), service)| its == seen.namespace && lacks_selector(service))
-            {
+        .wakes(Place::Copies, Kind::ENDPOINT_SLICE, move |cx, seen| {
+            if known.exposed.borrow().iter().any(|((its, _), it)| its == seen.namespace && lacks_selector(it)) {
                 wake_all(cx);
             }
         })
-        .wakes(Place::Copies, Kind::POD, |cx, seen| {
-            if cx.memory::<Known>().reading_pods.borrow().contains(seen.namespace) {
+        .wakes(Place::Copies, Kind::POD, move |cx, seen| {
+            if known.reading_pods.borrow().contains(seen.namespace) {
                 cx.queue.add_at(key(seen.namespace), Instant::now() + POD_DELAY, Priority::Fresh);
             }
         });
-    let kinds = offers.stamped.iter().copied().filter(|kind| is_policy(*kind));
-    let declaration = kinds.fold(declaration, |declaration, kind| {
-        declaration.after_list(Place::Copies, kind, |cx, _, it| wake(cx, it, Priority::Background)).wakes(
-            Place::Copies,
-            kind,
-            |cx, seen| {
+    for &kind in offers.stamped.iter().filter(|kind| is_policy(**kind)) {
+        declaration = declaration
+            .after_list(Place::Copies, kind, |cx, _, namespace| wake(cx, namespace, Priority::Background))
+            .wakes(Place::Copies, kind, |cx, seen| {
                 if seen.object.name.starts_with(OPENING) {
                     wake(cx, seen.namespace, seen.priority);
                 }
-            },
-        )
-    });
+            });
+    }
     offers.stamped.contains(&Kind::NETWORK_POLICY).then_some(declaration)
 }
 
@@ -73,10 +68,10 @@ fn wake_all(cx: &Context) {
     cx.caches.all_copies(Kind::NETWORK_POLICY).iter().for_each(|(namespace, _)| wake(cx, namespace, Priority::Fresh));
 }
 
-fn service_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
+fn service_changed(cx: &Context, known: &Openings, seen: &Seen<'_>, change: &Change<'_>) {
     let copy = change.new.filter(|copy| marks::origin(&cx.rules.tenant, Kind::SERVICE, copy).is_some());
     let new = copy.and_then(|copy| copy.value().ok()).filter(is_exposed);
-    let (known, name) = (cx.memory::<Known>(), (seen.namespace.clone(), seen.object.name.clone()));
+    let name = (seen.namespace.clone(), seen.object.name.clone());
     let old = match new.clone() {
         Some(new) => known.exposed.borrow_mut().insert(name, new),
         None => known.exposed.borrow_mut().remove(&name),
@@ -87,9 +82,9 @@ fn service_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
     }
 }
 
-fn node_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
-    let (known, name) = (cx.memory::<Known>(), &seen.object.name);
-    let new = change.new.map(|node: &Rc<Object>| PodNetwork::of(node)).filter(|it| *it != PodNetwork::default());
+fn node_changed(cx: &Context, known: &Openings, change: &Change<'_>) {
+    let name = &change.object.name;
+    let new = change.new.map(|node| PodNetwork::of(node)).filter(|it| *it != PodNetwork::default());
     let old = match new.clone() {
         Some(new) => known.nodes.borrow_mut().insert(name.clone(), new),
         None => known.nodes.borrow_mut().remove(name),

@@ -19,9 +19,9 @@ mod reconcile;
 mod sources;
 
 pub use declare::{declare, is_key, key};
-pub use pod_label::{EXPOSED, label, lacks_label};
+pub use pod_label::EXPOSED;
 pub use pod_network::is_tunnel_address;
-pub use reconcile::{is_opening, outlives_a_policy};
+pub use reconcile::{Openings, is_opening, outlives_a_policy};
 
 #[cfg(test)]
 mod tests;

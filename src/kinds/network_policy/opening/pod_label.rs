@@ -15,34 +15,37 @@ pub const EXPOSED: &str = "syncer.internal/exposed";
 
 /// The UIDs of the pods that need it, by namespace.
 #[derive(Default)]
-struct Wanted(RefCell<HashMap<Arc<str>, BTreeSet<String>>>);
+pub struct Labelled(RefCell<HashMap<Arc<str>, BTreeSet<String>>>);
 
-fn is_wanted(cx: &Context, namespace: &str, uid: &str) -> bool {
-    cx.memory::<Wanted>().0.borrow().get(namespace).is_some_and(|uids| uids.contains(uid))
-}
-
-pub fn want(cx: &Context, namespace: &Arc<str>, uids: BTreeSet<String>) {
-    if uids.is_empty() {
-        cx.memory::<Wanted>().0.borrow_mut().remove(namespace);
-        return;
+impl Labelled {
+    fn has(&self, namespace: &str, uid: &str) -> bool {
+        self.0.borrow().get(namespace).is_some_and(|uids| uids.contains(uid))
     }
-    cx.memory::<Wanted>().0.borrow_mut().insert(namespace.clone(), uids);
-    for pod in cx.caches.originals(Kind::POD).in_namespace(namespace) {
-        if cx.caches.peek_copy(Kind::POD, namespace, &pod.name).is_some_and(|copy| lacks_label(cx, &pod, &copy)) {
-            cx.queue.add(Key::down(Kind::POD, namespace.clone(), pod.name.clone()), Priority::Fresh);
+
+    /// Also wakes those of the pods that lack it.
+    pub fn set(&self, cx: &Context, namespace: &Arc<str>, uids: BTreeSet<String>) {
+        if uids.is_empty() {
+            self.0.borrow_mut().remove(namespace);
+            return;
+        }
+        self.0.borrow_mut().insert(namespace.clone(), uids);
+        for pod in cx.caches.originals(Kind::POD).in_namespace(namespace) {
+            if cx.caches.peek_copy(Kind::POD, namespace, &pod.name).is_some_and(|copy| self.lacks_label(&pod, &copy)) {
+                cx.queue.add(Key::down(Kind::POD, namespace.clone(), pod.name.clone()), Priority::Fresh);
+            }
         }
     }
-}
 
-pub fn lacks_label(cx: &Context, pod: &Object, copy: &Object) -> bool {
-    is_wanted(cx, &pod.namespace, &pod.uid) && copy.metadata::<Value>()["labels"][EXPOSED] != *pod.uid
-}
+    pub fn lacks_label(&self, pod: &Object, copy: &Object) -> bool {
+        self.has(&pod.namespace, &pod.uid) && copy.metadata::<Value>()["labels"][EXPOSED] != *pod.uid
+    }
 
-/// Labels the desired copy of a pod in this namespace.
-pub fn label(cx: &Context, namespace: &str, copy: &mut Value) {
-    let uid = text(&copy["metadata"]["annotations"][UID]).to_owned();
-    let live = cx.caches.peek_copy(Kind::POD, namespace, text(&copy["metadata"]["name"]));
-    if is_wanted(cx, namespace, &uid) || live.is_some_and(|it| it.metadata::<Value>()["labels"][EXPOSED] == uid) {
-        put(at(copy, "metadata/labels"), EXPOSED, uid.into());
+    /// Labels the desired copy of a pod in this namespace.
+    pub fn label(&self, cx: &Context, namespace: &str, copy: &mut Value) {
+        let uid = text(&copy["metadata"]["annotations"][UID]).to_owned();
+        let live = cx.caches.peek_copy(Kind::POD, namespace, text(&copy["metadata"]["name"]));
+        if self.has(namespace, &uid) || live.is_some_and(|it| it.metadata::<Value>()["labels"][EXPOSED] == uid) {
+            put(at(copy, "metadata/labels"), EXPOSED, uid.into());
+        }
     }
 }

@@ -3,8 +3,6 @@
 use crate::api::Object;
 use crate::translate::json::{fields, items, text};
 use ipnet::IpNet;
-use serde::Deserialize;
-use serde_json::Value;
 use std::net::IpAddr;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,13 +12,6 @@ pub struct PodNetwork {
     pub nodes: Vec<IpNet>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeView {
-    metadata: Value,
-    spec: Value,
-}
-
 /// Whether this annotation of a Node has an address that Calico has given to a tunnel, such as `IPv4VXLANTunnelAddr`.
 pub fn is_tunnel_address(key: &str) -> bool {
     key.starts_with("projectcalico.org/IPv") && key.ends_with("Addr")
@@ -28,7 +19,8 @@ pub fn is_tunnel_address(key: &str) -> bool {
 
 impl PodNetwork {
     pub fn of(node: &Object) -> Self {
-        let NodeView { metadata, spec } = node.view();
+        let node = node.value().unwrap_or_default();
+        let (metadata, spec) = (&node["metadata"], &node["spec"]);
         let pods = Vec::from_iter(items(&spec["podCIDRs"]).iter().filter_map(|it| text(it).parse::<IpNet>().ok()));
         // Bridges and the tunnels of other plugins have the first two.
         let first = pods.iter().filter_map(|range| IpNet::new(range.network(), range.max_prefix_len() - 1).ok());

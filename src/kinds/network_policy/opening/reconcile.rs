@@ -2,7 +2,7 @@
 
 use super::door::{Door, lacks_selector, names_pods};
 use super::plan::{self, FOR_SERVICE, Facts, OPENING};
-use super::pod_label;
+use super::pod_label::Labelled;
 use super::pod_network::PodNetwork;
 use crate::api::{Kind, Object};
 use crate::engine::{Cache, Topic};
@@ -11,7 +11,7 @@ use crate::kinds::network_policy::translate::MADE_FROM;
 use crate::sync::write::{self, Part};
 use crate::sync::{Context, Error, Job, Result, both, report, super_namespace};
 use crate::translate::event::Reason;
-use crate::translate::json::{fingerprint, text};
+use crate::translate::json::{fingerprint, items, text};
 use crate::translate::{marks, sent};
 use serde_json::Value;
 use std::cell::RefCell;
@@ -25,12 +25,13 @@ const POLICY: Kind = Kind::NETWORK_POLICY;
 type Named = (Arc<str>, Arc<str>);
 
 #[derive(Default)]
-pub struct Known {
+pub struct Openings {
     /// The copies of LoadBalancer and NodePort Services. What has no copy, or a closed one, exposes nothing.
-    pub exposed: RefCell<BTreeMap<Named, Value>>,
-    pub nodes: RefCell<HashMap<Arc<str>, PodNetwork>>,
+    pub(super) exposed: RefCell<BTreeMap<Named, Value>>,
+    pub(super) nodes: RefCell<HashMap<Arc<str>, PodNetwork>>,
     /// The namespaces whose openings depend on their pods.
-    pub reading_pods: RefCell<HashSet<Arc<str>>>,
+    pub(super) reading_pods: RefCell<HashSet<Arc<str>>>,
+    pub labelled: Labelled,
 }
 
 /// Whether an object of this name is for this module to keep or remove.
@@ -65,22 +66,23 @@ fn policies(cx: &Context, namespace: &str) -> Vec<Value> {
     originals.iter().flatten().filter_map(|policy| policy.value().ok()).collect()
 }
 
-pub async fn reconcile(job: &Job) -> Result {
+pub async fn reconcile(job: &Job, known: &Openings) -> Result {
     let (cx, namespace) = (&*job.cx, &job.key.namespace);
-    cx.memory::<Known>().reading_pods.borrow_mut().remove(namespace);
+    known.reading_pods.borrow_mut().remove(namespace);
     if !super_namespace::peek(cx, namespace).is_some_and(|copy| marks::is_in_use(&copy)) {
-        pod_label::want(cx, namespace, [].into());
+        known.labelled.set(cx, namespace, [].into());
         return Ok(());
     }
     job.require_current(cx.caches.in_super(Kind::NODE))?;
-    let (planned, mut result, mut unplanned) = (planned(job), Ok(()), Vec::new());
+    job.require_current(job.originals(POLICY))?;
+    let (planned, mut result, mut unplanned) = (planned(job, known), Ok(()), Vec::new());
     // Before any await, since a cache that is listed later has no part in the plan.
     for cache in caches(cx, namespace) {
         for opening in live(cx, &cache) {
             let is_it =
                 |(kind, it): &(Kind, Value)| *kind == cache.scope.kind && it["metadata"]["name"] == *opening.name;
             let service = service_of(&opening.metadata());
-            let is_known = || service.is_none_or(|(its_namespace, _)| is_known(job, &its_namespace));
+            let is_known = || service.is_none_or(|(its_namespace, _)| are_doors_known(job, &its_namespace));
             if !planned.iter().any(is_it) && (is_known() || is_outlived(cx, namespace, &opening)) {
                 unplanned.push((cache.clone(), opening));
             }
@@ -106,7 +108,7 @@ fn service_of(metadata: &Value) -> Option<(String, String)> {
 
 /// Whether the caches have all that the doors of one namespace's Services into the job's are made of. If not, the job
 /// runs again when they do. Until then such openings stay as they are, so that a start closes nothing.
-fn is_known(job: &Job, namespace_of_services: &str) -> bool {
+fn are_doors_known(job: &Job, namespace_of_services: &str) -> bool {
     let cx = &*job.cx;
     let has = |kind: Kind, namespace: &str, demand: Kind| match cx.caches.copies(kind, namespace) {
         Some(cache) => job.require_current(&cache).is_ok(),
@@ -120,17 +122,15 @@ fn is_known(job: &Job, namespace_of_services: &str) -> bool {
         && has(Kind::POD, &job.key.namespace, Kind::POD)
 }
 
-fn planned(job: &Job) -> Vec<(Kind, Value)> {
-    let (cx, namespace, known) = (&*job.cx, &job.key.namespace, job.cx.memory::<Known>());
+fn planned(job: &Job, known: &Openings) -> Vec<(Kind, Value)> {
+    let (cx, namespace) = (&*job.cx, &job.key.namespace);
     let (exposed, policies) = (known.exposed.borrow(), policies(cx, namespace));
     let services =
-        exposed.iter().filter(|((its, _), it)| (its == namespace || lacks_selector(it)) && is_known(job, its));
+        exposed.iter().filter(|((its, _), it)| (its == namespace || lacks_selector(it)) && are_doors_known(job, its));
     let services = Vec::from_iter(services);
     let copies = |kind, namespace: &str| cx.caches.copies(kind, namespace).map(|it| it.all()).unwrap_or_default();
     let mut pods = Vec::new();
-    let has_ports = |pattern: &Value| {
-        pattern["spec"]["ingress"].as_array().into_iter().flatten().any(|it| it.get("ports").is_some())
-    };
+    let has_ports = |pattern: &Value| items(&pattern["spec"]["ingress"]).iter().any(|it| it.get("ports").is_some());
     let compares_ports = !policies.is_empty() || patterns(&cx.settings.set_up.objects).any(|it| has_ports(it.policy));
     if services.iter().any(|(_, service)| compares_ports || names_pods(service)) {
         known.reading_pods.borrow_mut().insert(namespace.clone());
@@ -154,7 +154,7 @@ fn planned(job: &Job) -> Vec<(Kind, Value)> {
     let openings = plan::openings(&facts);
     let is_opened =
         |door: &&Door| openings.iter().any(|(_, it)| it["metadata"]["annotations"][FOR_SERVICE] == door.service);
-    pod_label::want(cx, namespace, doors.iter().filter(is_opened).flat_map(|door| door.labelled.clone()).collect());
+    known.labelled.set(cx, namespace, doors.iter().filter(is_opened).flat_map(|door| door.labelled.clone()).collect());
     openings
 }
 

@@ -4,12 +4,15 @@ use super::reconcile::{TOKENS, give_up_finished_pods_tokens, key, reconcile};
 use super::{dependency, signer, translate};
 use crate::api::Kind;
 use crate::engine::Priority;
+use crate::kinds::pod::state::Pods;
 use crate::sync::rights::Right;
-use crate::sync::{Declaration, Dependency, Place};
+use crate::sync::{Declaration, Dependency, Gate, Job, Place, Waiter};
 
-pub fn declare() -> Declaration {
-    Declaration::new(TOKENS, Kind::SECRET, reconcile)
-        .before_pods(Dependency { is_last: true, ..Dependency::new(dependency::check) })
+pub fn declare(pods: &'static Pods) -> Declaration {
+    let check =
+        async move |job: &Job, waiter: &Waiter<'_>, gate: &mut Gate<'_>| dependency::check(job, pods, waiter, gate);
+    Declaration::new(TOKENS, Kind::SECRET, async move |job: &Job| reconcile(job, pods).await)
+        .before_pods(Dependency { is_last: true, ..Dependency::new(check) })
         .wakes(Place::Copies, Kind::SECRET, |cx, seen| {
             if let Some(pod) = translate::owner(&cx.rules.tenant, seen.object) {
                 cx.queue.add(key(seen.namespace, &pod.name, &pod.uid), seen.priority);
@@ -20,7 +23,7 @@ pub fn declare() -> Declaration {
                 cx.queue.add(key(&namespace, &pod.name, &pod.uid), Priority::Fresh);
             }
         })
-        .on_full_quota(Kind::SECRET, give_up_finished_pods_tokens)
+        .on_full_quota(Kind::SECRET, move |cx, _, namespace| give_up_finished_pods_tokens(cx, pods, namespace))
         .needs(Right::to(Place::Tenant, "create", "serviceaccounts/token"))
         .needs(Right::to(Place::Copies, "patch", "secrets"))
 }

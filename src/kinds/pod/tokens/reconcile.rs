@@ -3,12 +3,12 @@
 use super::renewal::Renewal;
 use super::signer;
 use super::translate::{self, Minted, Schedule};
-use crate::api::{Kind, Object, Write};
+use crate::api::{self, Kind, Object, Write};
 use crate::engine::{Cache, Flow, Key, Priority};
-use crate::kinds::pod::notes::{self, Spare};
+use crate::kinds::pod::notes::Spare;
+use crate::kinds::pod::state::Pods;
 use crate::kinds::pod::translate::projections::{self, Request};
-use crate::sync::slot::{self};
-use crate::sync::{Context, Error, Job, Result, Verdict, ordering, proof, report};
+use crate::sync::{Context, Error, Job, Result, Verdict, ordering, proof, report, slot};
 use crate::translate::event::Reason;
 use crate::translate::json::{at, text};
 use crate::translate::status::{has_finished, is_finished};
@@ -21,20 +21,16 @@ use std::sync::Arc;
 pub const TOKENS: Flow = Flow::Task("Tokens");
 
 /// Finished pods may be many, and need no tokens. A budget is full for all namespaces, and a quota for one.
-pub fn give_up_finished_pods_tokens(cx: &Context, kind: Kind, refusing: &Arc<str>) {
-    let is_shared = cx.settings.offers.quota.contains_key(kind.0.plural);
-    for (namespace, _) in cx.caches.all_copies(kind).iter().filter(|(it, _)| is_shared || it == refusing) {
-        give_up_in(cx, namespace);
-    }
-}
-
-fn give_up_in(cx: &Context, namespace: &Arc<str>) {
-    for secret in cx.caches.copies(Kind::SECRET, namespace).map(|cache| cache.all()).unwrap_or_default() {
-        let Some(owner) = translate::owner(&cx.rules.tenant, &secret) else { continue };
-        let pod = cx.caches.originals(Kind::POD).peek(namespace, &owner.name);
-        if let Some(pod) = pod.filter(|pod| has_ended(cx, pod)) {
-            notes::with(cx, &pod.uid, |notes| notes.spares_tokens = Some(Spare::Finished));
-            cx.queue.add(key(namespace, &owner.name, &owner.uid), Priority::Fresh);
+pub fn give_up_finished_pods_tokens(cx: &Context, pods: &Pods, refusing: &Arc<str>) {
+    let is_shared = cx.settings.offers.quota.contains_key(Kind::SECRET.0.plural);
+    for (namespace, secrets) in cx.caches.all_copies(Kind::SECRET).iter().filter(|(it, _)| is_shared || it == refusing)
+    {
+        for owner in secrets.all().iter().filter_map(|secret| translate::owner(&cx.rules.tenant, secret)) {
+            let pod = cx.caches.originals(Kind::POD).peek(namespace, &owner.name);
+            if let Some(pod) = pod.filter(|pod| has_ended(cx, pod)) {
+                pods.notes(cx, &pod).spares_tokens.set(Some(Spare::Finished));
+                cx.queue.add(key(namespace, &owner.name, &owner.uid), Priority::Fresh);
+            }
         }
     }
 }
@@ -52,45 +48,46 @@ pub fn key(namespace: &Arc<str>, pod_name: &str, pod_uid: &str) -> Key {
     Key::new(TOKENS, Kind::SECRET, namespace.clone(), format!("{pod_name}/{pod_uid}"))
 }
 
-pub async fn reconcile(job: &Job) -> Result {
+pub async fn reconcile(job: &Job, pods: &Pods) -> Result {
     let owed = ordering::owes_verdict(job);
     let (pod_name, uid) = job.key.name.rsplit_once('/').unwrap_or_default();
     let pod = served_pod(job, pod_name, uid)?;
-    let cache = slot::any_cache(job, Kind::SECRET, pod.is_some());
-    // A new pod does not wait for a list.
-    cache.iter().filter(|_| !owed).try_for_each(|cache| job.require_current(cache))?;
-    let secret = match &cache {
-        Some(cache) => cache.get(&cache.scope.namespace, &names::token_secret(uid)).await?,
-        None => None,
-    };
-    if secret.as_ref().is_some_and(|secret| translate::owner(&job.cx.rules.tenant, secret).is_none()) {
+    let mut held = None;
+    if let Some(cache) = slot::any_cache(job, Kind::SECRET, pod.is_some()) {
+        // A new pod does not wait for a list.
+        if !owed {
+            job.require_current(&cache)?;
+        }
+        held = cache.get(&cache.scope.namespace, &names::token_secret(uid)).await?.map(|secret| (cache, secret));
+    }
+    if held.as_ref().is_some_and(|(_, secret)| translate::owner(&job.cx.rules.tenant, secret).is_none()) {
         // Its removal wakes no key of ours, so this is one to retry.
         return if pod.is_some() { Err(Error::Behind("a Secret in the place of the pod's tokens")) } else { Ok(()) };
     }
     let Some(pod) = pod else {
-        return match (cache, secret) {
-            (Some(cache), Some(secret)) => delete(job, &cache, &secret, pod_name, uid).await,
-            _ => Ok(()),
+        return if let Some((cache, secret)) = held {
+            delete(job, &cache, &secret, pod_name, uid).await
+        } else {
+            Ok(())
         };
     };
     let still_holds = |why: &Spare| match why {
         Spare::Waits => !has_copy(job, pod_name, uid),
         Spare::Finished => has_ended(&job.cx, &pod),
     };
-    if !owed && let Some(why) = notes::with(&job.cx, &pod.uid, |notes| notes.spares_tokens).filter(still_holds) {
+    if !owed && let Some(why) = pods.notes(&job.cx, &pod).spares_tokens.get().filter(still_holds) {
         // Before any await, so that the pod cannot go on what was said of this Secret.
         ordering::withdraw_verdict(job);
-        if let Some((cache, secret)) = cache.zip(secret) {
+        if let Some((cache, secret)) = held {
             require_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
             cache.delete(&secret, None).await?;
         }
         return Ok(());
     }
     let value = pod.value()?;
-    if is_finished(&value) || secret.is_none() && !owed && !has_copy(job, pod_name, uid) {
+    if is_finished(&value) || held.is_none() && !owed && !has_copy(job, pod_name, uid) {
         return Ok(());
     }
-    let held = cache.zip(secret);
     let has_written = keep_current(job, &pod, uid, &value["spec"], held.clone()).await?;
     if ordering::owes_verdict(job) {
         if let Some((cache, secret)) = held.filter(|_| !has_written) {
@@ -134,6 +131,7 @@ async fn delete(job: &Job, cache: &Cache, secret: &Object, pod_name: &str, uid: 
     if !has_copy(job, pod_name, uid) && !secret.deleting {
         proof::gone(job, Kind::POD, pod_name, uid).await?;
         // A later pod of that name may have adopted the copy.
+        job.require_current(job.originals(Kind::POD))?;
         if job.originals(Kind::POD).peek(&job.key.namespace, pod_name).is_some() {
             require_no_copy(job, pod_name, uid, |copy| !has_finished(copy)).await?;
         }
@@ -189,10 +187,8 @@ async fn store(
     };
     let written = cache.write(&cache.scope.namespace, &names::token_secret(uid), write).await.map_err(Error::from);
     if let Some(error) = written.as_ref().err().filter(|error| error.is_refusal()) {
-        let message = format!(
-            "The super cluster refused the Secret with the pod's tokens: {}",
-            report::in_tenant_words(job, error)
-        );
+        let why = report::in_tenant_words(job, error);
+        let message = format!("The super cluster refused the Secret with the pod's tokens: {why}");
         // A pod that has its copy is synced all the same.
         let reason = if has_copy(job, &pod.name, uid) { Reason::TokenRequestFailed } else { Reason::CopyRefused };
         report::event_on(job, Kind::POD, pod, reason, &message).await;
@@ -202,20 +198,15 @@ async fn store(
 
 async fn mint(job: &Job, pod: &Object, account: &str, key: &str, request: &Request) -> Result<Minted> {
     let account = if account.is_empty() { "default" } else { account };
-    let error =
-        match job.cx.tenant.post(Kind::SERVICE_ACCOUNT, &pod.namespace, account, "token", &request.body(pod)).await {
-            Ok(answer) => {
-                return Minted::from_answer(key, &answer, Timestamp::now())
-                    .ok_or(Error::Behind("the tenant's token issuer"));
-            }
-            Err(error) => Error::from(error),
-        };
+    let answer = job.cx.tenant.post(Kind::SERVICE_ACCOUNT, &pod.namespace, account, "token", &request.body(pod)).await;
+    let answer = answer.map_err(Error::from);
     // A pod that has just been deleted gets no token, and needs none.
-    let pod_is_gone = error.api().is_some_and(|error| error.is_not_found(&pod.name) && *pod.name != *account);
-    if !pod_is_gone && error.api().and_then(|error| error.code()).is_some() {
-        let message =
-            format!("The pod waits for a token of ServiceAccount {account}: {}", report::in_tenant_words(job, &error));
+    let is_news =
+        |error: &api::Error| error.code().is_some() && !(error.is_not_found(&pod.name) && *pod.name != *account);
+    if let Some(error) = answer.as_ref().err().filter(|error| error.api().is_some_and(is_news)) {
+        let why = report::in_tenant_words(job, error);
+        let message = format!("The pod waits for a token of ServiceAccount {account}: {why}");
         report::event_on(job, Kind::POD, pod, Reason::TokenRequestFailed, &message).await;
     }
-    Err(error)
+    Minted::from_answer(key, &answer?, Timestamp::now()).ok_or(Error::Behind("the tenant's token issuer"))
 }

@@ -2,7 +2,7 @@
 
 use super::waiting;
 use crate::kinds::pod::references::containers;
-use crate::translate::json::{array, at, dropped, each_mut, fields, find, items, put, retain, text};
+use crate::translate::json::{array, at, each_mut, fields, find, items, put, retain, text};
 use crate::translate::names::{TenantName, in_tenant_terms, with_own_uid};
 use crate::translate::status::{Brought, keep_own_conditions, renumber};
 pub use crate::translate::status::{has_started, is_finished};
@@ -31,18 +31,13 @@ const BASIC_FIELDS: [&str; 5] = ["phase", "reason", "message", "conditions", "st
 const BASIC_CONTAINER_FIELDS: [&str; 9] =
     ["name", "state", "lastState", "ready", "started", "restartCount", "image", "imageID", "containerID"];
 
-/// The tenant's pod with the status that is [`due`].
+/// The tenant's pod with the status that is [`due`]. A write of a pod's status takes the record of its conditions along.
 pub fn up(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Value {
-    with_status(pod, copy, due(tenant, pod, copy, current))
-}
-
-/// `pod` with a `status` that comes from `copy`. A write of a pod's status takes the record of its conditions along.
-pub fn with_status(pod: &Value, copy: &Value, status: Value) -> Value {
     let is_unknown = |condition: &&Value| !is_standard(&condition["type"]) && comes_up(pod, copy, condition);
     let unknown = Vec::from_iter(items(&copy["status"]["conditions"]).iter().filter(is_unknown));
     let mut next = pod.clone();
     Brought::of(&Value::Null, &json!({"conditions": unknown}), &[]).record(&mut next);
-    put(&mut next, "status", status);
+    put(&mut next, "status", due(tenant, pod, copy, current));
     next
 }
 
@@ -54,7 +49,7 @@ fn comes_up(pod: &Value, copy: &Value, condition: &Value) -> bool {
 }
 
 /// The copy's status in the tenant's terms. `current` says that the copy has all of the pod's spec.
-pub fn due(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Value {
+fn due(tenant: &TenantName, pod: &Value, copy: &Value, current: bool) -> Value {
     let (own, mut status) = (&pod["status"], copy["status"].clone());
     if is_finished(pod) && own["phase"] != status["phase"] {
         return own.clone();
@@ -134,16 +129,6 @@ fn hide_added_containers(pod: &Value, condition: &mut Value) {
 
 fn is_standard(kind: &Value) -> bool {
     NODE_CONDITIONS.contains(&text(kind)) || kind == DISRUPTION
-}
-
-/// The paths in a status that were sent and not stored. A basic field is never unknown, whatever became of it.
-pub fn unknown_fields(sent: &Value, stored: &Value) -> impl Iterator<Item = String> {
-    dropped(sent, stored).into_iter().filter(|path| {
-        let field = path.rsplit('/').next().unwrap_or(path);
-        !BASIC_FIELDS.contains(&field)
-            && !BASIC_CONTAINER_FIELDS.contains(&field)
-            && STATUS_LISTS.iter().all(|(list, _)| *list != field)
-    })
 }
 
 /// `pod` with only as much of the status `target` as any API server takes.

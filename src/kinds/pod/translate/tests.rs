@@ -260,7 +260,7 @@ proptest! {
             updated(&copy, other);
             updated(other, pod);
             let up = status::up(&rules.tenant, pod, other, true);
-            let _ = (status::basic(pod, &up["status"]), status::gates_down(pod, other), status::unknown_fields(&up, other));
+            let _ = (status::basic(pod, &up["status"]), status::gates_down(pod, other));
             status::ended(up, true, jiff::Timestamp::UNIX_EPOCH);
         }
     }
