@@ -63,8 +63,8 @@ async fn one_replica_writes_and_all_serve_through_sigterm_a_partition_and_kill_9
     let requests = proxy.requests();
     assert!(tenant_audit.writes().is_empty() && !requests.iter().any(|request| request.is_write()));
     let on_lease = requests.iter().filter(|request| request.resource == "leases").map(|request| request.verb);
-    // Where the Lease is, whether there is another, who holds it; and from then on only the watch.
-    assert_eq!(Vec::from_iter(on_lease), ["get", "list", "get", "list", "watch"]);
+    // Whether there is another Lease, who holds this one; and from then on only the watch.
+    assert_eq!(Vec::from_iter(on_lease), ["list", "get", "list", "watch"]);
 
     // SIGTERM frees the Lease at once, and the process goes on answering.
     let signalled = Timestamp::now();
