@@ -94,8 +94,10 @@ async fn a_mirror_answers_for_its_node_with_the_tenants_pods_alone() {
 async fn a_standby_that_watches_no_pods_still_answers_for_them() {
     needs!(Need::Kubelet, Need::Lab);
     let rig = Rig::private(PlaneSpec::default()).await;
-    let launch =
-        rig.syncer().flags(["--kubelet-stats", "--leader-elect"]).env("RUST_LOG", "info,syncer::sync::standby=debug");
+    let launch = rig
+        .syncer()
+        .flags(["--kubelet-stats", "--leader-elect"])
+        .env("RUST_LOG", "info,syncer::sync::watch::standby=debug");
     let _leader = launch.clone().advertised().start().await;
     let address = backend().new_host_address().unwrap();
     let mut standby = launch.flag(format!("--advertise-address={address}")).spawn();
@@ -106,8 +108,8 @@ async fn a_standby_that_watches_no_pods_still_answers_for_them() {
         let (_, shown) = call(&admin, &format!("{base}/stats/summary")).await;
         ensure(shown.contains(&format!("\"{}\"", ns.name)), shown)
     };
-    eventually("the kubelet has figures of the pod", async || has_the_pod(&base).await).await;
-    standby.wait_log("is_lean=true").await;
+    eventually("the kubelet has stats of the pod", async || has_the_pod(&base).await).await;
+    standby.wait_log("stands_by=true").await;
     has_the_pod(&format!("https://{address}:{port}")).await.unwrap();
 }
 

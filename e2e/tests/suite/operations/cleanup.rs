@@ -1,5 +1,6 @@
 //! `cleanup` and a syncer never work at the same time.
 
+use e2e::command::Command;
 use e2e::prelude::*;
 
 #[tokio::test]
@@ -9,6 +10,17 @@ async fn no_syncer_starts_during_a_cleanup_and_a_second_cleanup_waits() {
     let ns = rig.namespace("going").await;
     ns.super_.wait_exists(CONFIG_MAP, "syncer.internal.api").await;
     syncer.terminate().await;
+
+    // No chart has installed it, so its name leads to no tenant. The default kubeconfig must not stand in for one.
+    let by_name = |verb: &str| {
+        Command::new(e2e::syncer::binary())
+            .args([verb, &rig.name])
+            .env("KUBERNETES_SERVICE_HOST", "")
+            .env("KUBECONFIG", rig.super_.kubeconfig().path())
+    };
+    let (plan, moved) = (by_name("cleanup").run().await, by_name("move").output().await);
+    assert!(plan.contains("no other way to the tenant") && plan.contains(&ns.super_name), "{plan}");
+    assert!(moved.code == Some(1) && moved.stderr.contains("no other way to the tenant"), "{moved:?}");
 
     let hold = async |finalizers: Value| {
         rig.super_.patch(NAMESPACE, &ns.super_name, json!({"metadata": {"finalizers": finalizers}})).await;
