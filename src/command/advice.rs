@@ -19,7 +19,7 @@ fn for_chart(tenant: &TenantName, error: &Error) -> Option<String> {
     const SECRET: &str = "the Secret of kubeconfigSecret.name";
     Some(match error {
         Error::WrongPairing(mismatch) => {
-            let fix = match mismatch.fix() {
+            let fix = match mismatch.fix {
                 Fix::OtherTenant => format!(
                     "If the tenant's store was lost, restore a backup: `syncer restore {tenant} --from FILE --yes`. \
                      Or go on with the new store, which ends the pods that it lacks: `syncer adopt {tenant} --yes` keeps \
@@ -33,7 +33,7 @@ fn for_chart(tenant: &TenantName, error: &Error) -> Option<String> {
                 Fix::FinishMove => format!("Run `syncer move {tenant} --yes`"),
                 Fix::Swapped => format!("Check {SECRET}"),
             };
-            format!("{}. {fix}", mismatch.cause())
+            format!("{}. {fix}", mismatch.cause)
         }
         Error::SameCluster => format!("the tenant's kubeconfig leads to the super cluster. Correct {SECRET}"),
         Error::NoWayToTenant => {

@@ -3,7 +3,7 @@
 use super::Error;
 use super::flags::{Flags, Network, Usage};
 use crate::kinds::Served;
-use crate::serve::{self, Options, dns};
+use crate::serve::{self, Certificate, Options, dns};
 use crate::supervisor::{self, essential};
 use crate::sync::Context;
 use crate::translate::Rules;
@@ -44,10 +44,10 @@ async fn start_kubelet(flags: &Flags, cx: &Rc<Context>, served: Served, stop: &C
     Ok(())
 }
 
-/// Whether [`start`] would accept the certificates.
+/// Whether the kubelet port would accept the certificates.
 pub async fn check(flags: &Flags, rules: &Rules) -> Result<(), Error> {
     let Some(options) = options(flags, rules)? else { return Ok(()) };
-    Ok(serve::check(&options).await?)
+    Ok(serve::check(options).await?)
 }
 
 fn options(Flags { network, usage, .. }: &Flags, rules: &Rules) -> Result<Option<Options>, Error> {
@@ -57,7 +57,8 @@ fn options(Flags { network, usage, .. }: &Flags, rules: &Rules) -> Result<Option
         if network.advertise_service.is_none() && is_local(advertise) { &rules.nodes.own_ports[..] } else { &[] };
     let listen = [port].iter().chain(further).map(|port| listen_address(advertise, *port)).collect();
     let files = network.kubelet_cert.clone().zip(network.kubelet_key.clone());
-    Ok(Some(Options { listen, advertise, files, kubelet_trust: kubelet_trust(usage)? }))
+    let certificate = files.map_or(Certificate::SelfSigned(advertise), Certificate::Files);
+    Ok(Some(Options { listen, certificate, kubelet_trust: kubelet_trust(usage)? }))
 }
 
 fn kubelet_trust(flags: &Usage) -> Result<Option<ClientConfig>, Error> {

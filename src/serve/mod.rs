@@ -12,7 +12,7 @@ mod routes;
 mod stats;
 mod view;
 
-pub use https::Error;
+pub use https::{Certificate, Error};
 pub use routes::{Options, bind, check};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {kubelet::fuzz::fuzz as fuzz_route, stats::fuzz::fuzz as fuzz_metrics};

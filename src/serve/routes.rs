@@ -1,10 +1,8 @@
 //! All that the tenant calls at `--kubelet-port`.
 
-use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::net::SocketAddr;
 use std::rc::Rc;
 
-use futures::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use rustls::ClientConfig;
@@ -23,10 +21,7 @@ use crate::sync::{Context, Feature};
 /// Where and as whom to serve.
 pub struct Options {
     pub listen: Vec<SocketAddr>,
-    /// The address in a self-signed certificate.
-    pub advertise: IpAddr,
-    /// A PEM certificate chain to serve instead, and its key.
-    pub files: Option<(PathBuf, PathBuf)>,
+    pub certificate: Certificate,
     /// Which certificates the real kubelets may show, if not those of the super cluster's authority.
     pub kubelet_trust: Option<ClientConfig>,
 }
@@ -35,7 +30,7 @@ struct Routes {
     streams: Streams,
     metrics: ResourceMetrics,
     stats: Option<Stats>,
-    webhook: Option<Rc<Webhook>>,
+    webhook: Option<Webhook>,
 }
 
 impl Handler for Routes {
@@ -53,41 +48,29 @@ impl Handler for Routes {
         };
         answer.unwrap_or_else(Denial::into_response)
     }
+
+    async fn new_certificate(&self) -> Option<(String, String)> {
+        self.webhook.as_ref()?.new_certificate().await
+    }
 }
 
 /// Reads or makes the serving certificate, and listens nowhere.
-pub async fn check(options: &Options) -> Result<(), Error> {
-    acceptor(options, None).await.map(drop)
-}
-
-async fn acceptor(options: &Options, webhook: Option<Rc<Webhook>>) -> Result<Acceptor, Error> {
-    let supplier = webhook.map(|webhook| {
-        Box::new(move || {
-            let webhook = webhook.clone();
-            async move { webhook.new_certificate().await }.boxed_local()
-        }) as _
-    });
-    Acceptor::new(
-        options.files.clone().map_or(Certificate::SelfSigned(options.advertise, supplier), Certificate::Files),
-    )
-    .await
+pub async fn check(options: Options) -> Result<(), Error> {
+    Acceptor::new(options.certificate).await.map(drop)
 }
 
 /// Takes the ports. The future serves until dropped.
 pub async fn bind(options: Options, cx: Rc<Context>, served: Served) -> Result<impl Future<Output = ()>, Error> {
     let auth = Rc::new(Auth::new(&cx.tenant));
-    let webhook =
-        cx.settings.has(Feature::ReserveAddresses).then(|| Rc::new(Webhook::new(cx.clone(), served.services)));
-    let (acceptor, mut listeners) = (acceptor(&options, webhook.clone()).await?, Vec::new());
+    let webhook = cx.settings.has(Feature::ReserveAddresses).then(|| Webhook::new(cx.clone(), served.services));
+    let (acceptor, mut listeners) = (Acceptor::new(options.certificate).await?, Vec::new());
     for address in options.listen {
         listeners.push(TcpListener::bind(address).await.map_err(|error| Error::Bind(address, error))?);
     }
+    let has_stats = cx.settings.has(Feature::KubeletStats);
     let routes = Routes {
         streams: Streams { auth: auth.clone(), cx: cx.clone() },
-        stats: cx
-            .settings
-            .has(Feature::KubeletStats)
-            .then(|| Stats::new(cx.clone(), served.nodes, auth.clone(), options.kubelet_trust)),
+        stats: has_stats.then(|| Stats::new(cx.clone(), served.nodes, auth.clone(), options.kubelet_trust)),
         metrics: ResourceMetrics { cx, nodes: served.nodes, auth, allowance: Allowance::default() },
         webhook,
     };

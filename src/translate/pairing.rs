@@ -3,7 +3,6 @@
 use super::json::{at, put};
 use super::names::TenantName;
 use crate::api::Object;
-use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 
@@ -32,11 +31,7 @@ pub struct Record {
 
 impl Record {
     pub fn on(service: &Object) -> Option<Self> {
-        #[derive(Default, Deserialize)]
-        struct Metadata {
-            annotations: Value,
-        }
-        let annotations = service.metadata::<Metadata>().annotations;
+        let annotations = &service.metadata::<Value>()["annotations"];
         let identity = annotations[SUPER_IDENTITY].as_str()?.escape_debug().take(LONGEST_IDENTITY).collect();
         Some(Self { name: annotations[NAME].as_str()?.parse().ok()?, super_identity: identity })
     }
@@ -95,8 +90,8 @@ impl Roles {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{cause}. {}", fix.by_hand())]
 pub struct Mismatch {
-    cause: String,
-    fix: Fix,
+    pub cause: String,
+    pub fix: Fix,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -120,16 +115,6 @@ impl Fix {
                   `syncer adopt`; if the old tenant is retired, run `syncer cleanup`"
             }
         }
-    }
-}
-
-impl Mismatch {
-    pub fn fix(&self) -> Fix {
-        self.fix
-    }
-
-    pub fn cause(&self) -> &str {
-        &self.cause
     }
 }
 

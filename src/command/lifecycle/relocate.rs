@@ -41,7 +41,7 @@ pub async fn run(args: &Args) -> Result<(), Error> {
     let service = evidence::record_service(tenant).await?;
     let service =
         service.ok_or(Error::Refused("the tenant has no Service default/kubernetes yet. Try again".into()))?;
-    say(format_args!("Today {}.", mismatch.cause()));
+    say(format_args!("Today {}.", mismatch.cause));
     say(format_args!("pair the tenant as {target}"));
     let registry = kinds::registry(&Offers::default());
     let marked = marked_objects(&clusters, &registry).await?;

@@ -41,6 +41,9 @@ pub struct Caller {
 
 pub trait Handler: 'static {
     async fn handle(&self, request: Request<Incoming>, caller: &Caller) -> Response<Body>;
+
+    /// The certificate and key that all replicas share, both PEM, if they have changed since the last call.
+    async fn new_certificate(&self) -> Option<(String, String)>;
 }
 
 /// Answers until dropped.
@@ -58,7 +61,8 @@ async fn converse(
 ) -> Result<(), BoxError> {
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE))?;
-    let stream = timeout(GREETING_DEADLINE, acceptor.accept(socket)).await??;
+    let handshake = async { acceptor.current(handler.new_certificate()).await.accept(socket).await };
+    let stream = timeout(GREETING_DEADLINE, handshake).await??;
     let caller = Caller { chain: stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec(), connection };
     let streaming = OnceCell::new();
     let service = service_fn(|request| async {

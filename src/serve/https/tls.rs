@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use futures::future::LocalBoxFuture;
 use rustls::{
     DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
@@ -17,8 +16,8 @@ use rustls::{
     server::danger::{ClientCertVerified, ClientCertVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use tokio::{net::TcpStream, sync::Mutex, time::Instant};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio::{sync::Mutex, time::Instant};
+use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 use tracing::warn;
 
@@ -41,15 +40,12 @@ pub enum Error {
     Tls(BoxError),
 }
 
-/// Asked at each connection. It gives a certificate and its key, both PEM, whenever they have changed.
-type Supplier = Box<dyn Fn() -> LocalBoxFuture<'static, Option<(String, String)>>>;
-
 /// Where the serving certificate comes from.
 pub enum Certificate {
     /// A PEM chain and its key.
     Files((PathBuf, PathBuf)),
-    /// For this address, until the supplier has one that all replicas share.
-    SelfSigned(IpAddr, Option<Supplier>),
+    /// For this address, until there is one that all replicas share.
+    SelfSigned(IpAddr),
 }
 
 pub struct Acceptor {
@@ -62,27 +58,23 @@ impl Acceptor {
     pub async fn new(source: Certificate) -> Result<Self, Error> {
         let pair = match &source {
             Certificate::Files(files) => read(files).await?,
-            Certificate::SelfSigned(address, _) => {
+            Certificate::SelfSigned(address) => {
                 parse(&key_pair::self_signed(*address).map_err(|error| Error::Tls(error.into()))?)?
             }
         };
         Ok(Self { source, current: Mutex::new((Instant::now(), presenting(pair)?)) })
     }
 
-    pub(super) async fn accept(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let acceptor = self.refreshed().await;
-        acceptor.accept(socket).await
-    }
-
-    async fn refreshed(&self) -> TlsAcceptor {
+    /// What takes the next connection. `shared` gives the replicas' certificate and key, if those have changed.
+    pub(super) async fn current(&self, shared: impl Future<Output = Option<(String, String)>>) -> TlsAcceptor {
         let (read_at, acceptor) = &mut *self.current.lock().await;
         let newer = match &self.source {
             Certificate::Files(files) if read_at.elapsed() > MAX_AGE => {
                 *read_at = Instant::now();
                 Some(read(files).await)
             }
-            Certificate::SelfSigned(_, Some(supplier)) => supplier().await.as_ref().map(parse),
-            _ => None,
+            Certificate::SelfSigned(_) => shared.await.as_ref().map(parse),
+            Certificate::Files(_) => None,
         };
         match newer.map(|pair| presenting(pair?)) {
             Some(Ok(newer)) => *acceptor = newer,
