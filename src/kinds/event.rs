@@ -22,23 +22,12 @@ async fn relay(job: &Job) -> Result {
     let subject = &source["involvedObject"];
     let (group, _) = text(&subject["apiVersion"]).split_once('/').unwrap_or_default();
     let is_subjects = |kind: &Kind| subject["kind"] == kind.name() && group == kind.0.group;
-    let Some(kind) = job
-        .cx
-        .catalog
-        .copied()
-        .map(|traits| traits.kind)
-        .find(is_subjects)
-        .filter(|_| source["source"]["component"] != "syncer")
-    else {
-        return Ok(());
-    };
+    let kind = job.cx.catalog.copied().map(|traits| traits.kind).find(is_subjects);
+    let Some(kind) = kind.filter(|_| source["source"]["component"] != "syncer") else { return Ok(()) };
     let key = job.key.sibling(kind, names::original_name(text(&subject["name"])));
     let Slot::Ours(copy) = slot::find(job, &key, false).await? else { return Ok(()) };
-    let original = job.originals(kind).peek(&key.namespace, &key.name);
-    let Some(original) = original.filter(|original| *original.uid == copy.of && subject["uid"] == *copy.object.uid)
-    else {
-        return Ok(());
-    };
+    let original = job.originals(kind).peek(&key.namespace, &key.name).filter(|original| *original.uid == copy.of);
+    let Some(original) = original.filter(|_| subject["uid"] == *copy.object.uid) else { return Ok(()) };
 
     let relayed = event::relay(&job.cx.rules.tenant, kind, &original, &source);
     let known = job.originals(Kind::EVENT).peek(&key.namespace, &job.key.name);

@@ -105,7 +105,7 @@ async fn confirm(job: &Job, shown: Option<&Object>) -> Result {
     ordering::confirm_once(job, &cache, &names::copy_name(job.key.kind, &job.key.name), shown).await
 }
 
-/// A copy outlives a change of its original's UID, so a request that arrives late must not find it changed.
+/// A copy is kept when its original is made anew, so a deletion that arrives late must fail on the changed version.
 async fn delete(job: &Job, copy: &OurCopy) -> Result {
     ordering::withdraw_verdict(job);
     Ok(copy.cache.delete_unchanged(&copy.object).await?)
@@ -114,11 +114,8 @@ async fn delete(job: &Job, copy: &OurCopy) -> Result {
 /// The cache has only digests, so this starts from the whole copy.
 async fn send_rest(copy: &OurCopy, desired: &Value) -> Result {
     let live = slot::confirm_object(&copy.cache, &copy.object).await?.value()?;
-    piecemeal::send(&copy.cache, Part::Body, translate::SPLITTING, &live, &translate::merge(&live, desired), |body| {
-        body
-    })
-    .await
-    .map(drop)
+    let next = translate::merge(&live, desired);
+    piecemeal::send(&copy.cache, Part::Body, translate::SPLITTING, &live, &next, |body| body).await.map(drop)
 }
 
 async fn update(job: &Job, original: &Object, copy: &OurCopy, desired: &Value) -> Result {

@@ -60,7 +60,7 @@ async fn objects(job: &Job, namespaces: &Namespaces, name: &str) -> Result<Vec<(
     Ok(namespaces.policies.objects_for(&job.cx, &job.key.name).await?.iter().map(stamp).collect())
 }
 
-/// Puts back what the caches show to be missing or changed. A cache that is not listed yet wakes the key when it is.
+/// Puts back what the caches show to be missing or changed. One that is not current wakes the key with its next list.
 pub async fn repair(job: &Job, namespaces: &Namespaces, name: &str) -> Result {
     let mut result = Ok(());
     for (kind, desired) in objects(job, namespaces, name).await? {

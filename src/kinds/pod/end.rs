@@ -31,7 +31,7 @@ pub async fn delete_orphan(job: &Job, orphan: &OurCopy) -> Result {
     Ok(orphan.cache.delete(&orphan.object, Some(0)).await?)
 }
 
-/// Takes the second step of a copy's deletion, if the request that took the first has not done so by now.
+/// An API server first marks a pod, and then removes it. This repeats a request that has stopped in between.
 pub async fn finish_deletion(job: &Job, copy: &OurCopy) -> Result {
     let overdue = copy.object.seen + SECOND_STEP_TIME;
     if Instant::now() < overdue {

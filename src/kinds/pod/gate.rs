@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// `Ok` means that the pod's copy may be made.
 pub async fn pass(job: &Job, pod: &Pod) -> Result {
-    // Without a copy it has no label to change, and must not wait for itself.
+    // A policy may have put this pod into the backlog to be relabelled. It has no copy, and would wait for itself.
     ordering::leave_backlog(job, None);
     let has_waited = waiting::shown(&pod.value).is_some();
     look(job, pod, "", Waiter { pod: &pod.object, value: &pod.value, is_container: false, has_waited }).await

@@ -10,7 +10,7 @@ use crate::sync::{Job, Result, both, large};
 pub async fn reconcile(job: &Job, pods: &Pods) -> Result {
     let _room = large::room(job).await;
     let original = job.original().await?;
-    // After a restart, a new pod does not wait for the list of all the others.
+    // After a restart or an outage, a new pod does not wait for the list of all the others.
     let slot = match job.priority {
         Priority::Background => slot::find(job, &job.key, original.is_some()).await?,
         Priority::Fresh | Priority::Urgent => slot::find_now(job, &job.key, original.is_some()).await?,

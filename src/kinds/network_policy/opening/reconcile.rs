@@ -5,11 +5,11 @@ use super::plan::{self, FOR_SERVICE, Facts, OPENING};
 use super::pod_label::Labelled;
 use super::pod_network::PodNetwork;
 use crate::api::{Kind, Object};
-use crate::engine::{Cache, Topic};
+use crate::engine::Cache;
 use crate::kinds::network_policy::pattern::{is_policy, patterns};
 use crate::kinds::network_policy::translate::MADE_FROM;
 use crate::sync::write::{self, Part};
-use crate::sync::{Context, Error, Job, Result, both, report, super_namespace};
+use crate::sync::{Context, Error, Job, Result, both, copies, report, super_namespace};
 use crate::translate::event::Reason;
 use crate::translate::json::{fingerprint, items, text};
 use crate::translate::{marks, sent};
@@ -50,7 +50,7 @@ fn is_outlived(cx: &Context, namespace: &str, opening: &Object) -> bool {
     metadata["annotations"][MADE_FROM].as_str().is_some_and(|print| !is_made_from(print))
 }
 
-/// The listed caches of the kinds that have a pattern. One that is not listed yet wakes the key when it is.
+/// The current caches of the kinds that have a pattern. Any other wakes the key with its next list.
 fn caches<'a>(cx: &'a Context, namespace: &'a str) -> impl Iterator<Item = Rc<Cache>> + 'a {
     let kinds = cx.settings.offers.stamped.iter().filter(|kind| is_policy(**kind) && is_opening(cx, **kind, OPENING));
     kinds.filter_map(move |kind| cx.caches.copies(*kind, namespace)).filter(|cache| cache.is_current())
@@ -102,21 +102,18 @@ pub async fn reconcile(job: &Job, known: &Openings) -> Result {
     result
 }
 
-fn service_of(metadata: &Value) -> Option<(String, String)> {
+fn service_of(metadata: &Value) -> Option<Named> {
     text(&metadata["annotations"][FOR_SERVICE]).split_once('/').map(|(namespace, name)| (namespace.into(), name.into()))
 }
 
-/// Whether the caches have all that the doors of one namespace's Services into the job's are made of. If not, the job
-/// runs again when they do. Until then such openings stay as they are, so that a start closes nothing.
-fn are_doors_known(job: &Job, namespace_of_services: &str) -> bool {
+/// Whether the Services and slices of one namespace, and the pods of the job's, are in current caches. If not, their
+/// lists wake the job. Until then the openings for those Services stay as they are, so that a start closes nothing.
+fn are_doors_known(job: &Job, namespace_of_services: &Arc<str>) -> bool {
     let cx = &*job.cx;
-    let has = |kind: Kind, namespace: &str, demand: Kind| match cx.caches.copies(kind, namespace) {
-        Some(cache) => job.require_current(&cache).is_ok(),
-        None if super_namespace::was_set_up(cx, namespace) && cx.caches.originals(demand).has_any_in(namespace) => {
-            job.wait_for(Topic::Listed(kind, cx.rules.tenant.namespace(namespace).into()));
-            false
-        }
-        None => true,
+    let has = |kind: Kind, namespace: &Arc<str>, demand: Kind| {
+        let is_needed = cx.caches.originals(demand).has_any_in(namespace);
+        let cache = if is_needed { copies::watch(cx, kind, namespace) } else { cx.caches.copies(kind, namespace) };
+        cache.is_none_or(|cache| job.require_current(&cache).is_ok())
     };
     [Kind::SERVICE, Kind::ENDPOINT_SLICE].iter().all(|kind| has(*kind, namespace_of_services, Kind::SERVICE))
         && has(Kind::POD, &job.key.namespace, Kind::POD)

@@ -61,7 +61,7 @@ pub async fn reconcile(job: &Job, pods: &Pods) -> Result {
         held = cache.get(&cache.scope.namespace, &names::token_secret(uid)).await?.map(|secret| (cache, secret));
     }
     if held.as_ref().is_some_and(|(_, secret)| translate::owner(&job.cx.rules.tenant, secret).is_none()) {
-        // Its removal wakes no key of ours, so this is one to retry.
+        // Somebody else's Secret has the name. Its removal wakes no key, so the run must fail to be tried again.
         return if pod.is_some() { Err(Error::Behind("a Secret in the place of the pod's tokens")) } else { Ok(()) };
     }
     let Some(pod) = pod else {
@@ -76,7 +76,7 @@ pub async fn reconcile(job: &Job, pods: &Pods) -> Result {
         Spare::Finished => has_ended(&job.cx, &pod),
     };
     if !owed && let Some(why) = pods.notes(&job.cx, &pod).spares_tokens.get().filter(still_holds) {
-        // Before any await, so that the pod cannot go on what was said of this Secret.
+        // Before any await, or the pod could pass its gate on the last verdict while the Secret is being deleted.
         ordering::withdraw_verdict(job);
         if let Some((cache, secret)) = held {
             require_no_copy(job, pod_name, uid, |copy| why == Spare::Waits || !has_finished(copy)).await?;
