@@ -234,7 +234,7 @@ async fn a_binding_that_a_restore_undoes_unseen_is_made_again() {
     ns.tenant.create(POD, pod("later")).await;
     ns.super_.wait_exists(POD, "later").await;
     let lists = tenant.inject(Fault::Hold, |request| request.is("list", POD));
-    let events = tenant.inject(Fault::CutWatch, |request| request.is("watch", POD));
+    let events = [Fault::CutWatch, Fault::Expire].map(|fault| tenant.inject(fault, |request| request.is("watch", POD)));
     ns.super_.try_post(POD, "app/binding", merged(named("app"), json!({"target": {"name": "node"}}))).await.unwrap();
     ns.tenant.wait(POD, "app", |pod| pod["spec"]["nodeName"] == "node").await;
     lists.wait_hits(1).await;
@@ -260,7 +260,8 @@ async fn a_deletion_that_a_restore_undoes_unseen_is_made_again() {
     ns.tenant.create(SECRET, secret("later", &[])).await;
     ns.super_.wait_exists(SECRET, "later").await;
     let lists = proxy.inject(Fault::Hold, |request| request.is("list", SECRET));
-    let events = proxy.inject(Fault::CutWatch, |request| request.is("watch", SECRET));
+    let events =
+        [Fault::CutWatch, Fault::Expire].map(|fault| proxy.inject(fault, |request| request.is("watch", SECRET)));
     ns.tenant.delete(SECRET, "doomed").await;
     ns.super_.wait_gone(SECRET, "doomed").await;
     lists.wait_hits(1).await;
@@ -279,7 +280,8 @@ async fn a_copy_goes_with_an_original_that_no_list_or_watch_has_shown() {
     ns.tenant.create(SECRET, secret("earlier", &[])).await;
     ns.super_.wait_exists(SECRET, "earlier").await;
     let lists = proxy.inject(Fault::Hold, |request| request.is("list", SECRET));
-    let events = proxy.inject(Fault::CutWatch, |request| request.is("watch", SECRET));
+    let events =
+        [Fault::CutWatch, Fault::Expire].map(|fault| proxy.inject(fault, |request| request.is("watch", SECRET)));
     ns.tenant.create(SECRET, secret("brief", &[])).await;
     lists.wait_hits(1).await;
     ns.tenant.create(POD, pod("app").mount("/s", json!({"secret": {"secretName": "brief"}})).unschedulable()).await;

@@ -115,7 +115,8 @@ async fn a_leftover_slice_that_a_restore_brings_back_unseen_is_deleted_again() {
     // By then the first lists are over, and have woken all that they wake.
     kept.wait_hits(earlier + 8).await;
     let lists = proxy.inject(Fault::Hold, |request| request.is("list", ENDPOINT_SLICE));
-    let events = proxy.inject(Fault::CutWatch, |request| request.is("watch", ENDPOINT_SLICE));
+    let events = [Fault::CutWatch, Fault::Expire]
+        .map(|fault| proxy.inject(fault, |request| request.is("watch", ENDPOINT_SLICE)));
     drop(kept);
     ns.super_.wait_gone(ENDPOINT_SLICE, name(&slice)).await;
     lists.wait_hits(1).await;
