@@ -6,34 +6,34 @@
 
 use parking_lot::Mutex;
 use std::sync::Arc;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 /// A stretch of time in which the syncer has had one cluster in sight.
 #[derive(Clone)]
 pub struct Epoch {
-    ended: CancellationToken,
+    ended: Arc<SetOnce<()>>,
     began: Instant,
 }
 
 impl Default for Epoch {
     fn default() -> Self {
-        Self { ended: CancellationToken::new(), began: Instant::now() }
+        Self { ended: Arc::default(), began: Instant::now() }
     }
 }
 
 impl Epoch {
     /// Ends this epoch and no later one, so the many requests that meet one outage end only one.
     pub fn end(&self) {
-        self.ended.cancel();
+        let _ = self.ended.set(());
     }
 
     pub fn is_over(&self) -> bool {
-        self.ended.is_cancelled()
+        self.ended.initialized()
     }
 
     pub async fn until_over(&self) {
-        self.ended.cancelled().await;
+        self.ended.wait().await;
     }
 }
 

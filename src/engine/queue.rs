@@ -145,12 +145,14 @@ impl State {
     }
 
     fn cancel_waits(&mut self, key: &Key) {
-        for topic in self.topics_of.remove(key).unwrap_or_default() {
-            if let Some(waiters) = self.waiters.get_mut(&topic) {
-                waiters.remove(key);
-                if waiters.is_empty() {
-                    self.waiters.remove(&topic);
-                }
+        self.topics_of.remove(key).unwrap_or_default().iter().for_each(|topic| self.cancel_wait(key, topic));
+    }
+
+    fn cancel_wait(&mut self, key: &Key, topic: &Topic) {
+        if let Some(waiters) = self.waiters.get_mut(topic) {
+            waiters.remove(key);
+            if waiters.is_empty() {
+                self.waiters.remove(topic);
             }
         }
     }
@@ -205,6 +207,11 @@ impl Queue {
         if state.waiters.entry(topic.clone()).or_default().insert(key.clone(), priority).is_none() {
             state.topics_of.entry(key.clone()).or_default().push(topic);
         }
+    }
+
+    /// Takes back [`Self::add_on`].
+    pub fn stop_waiting(&self, key: &Key, topic: impl Into<Topic>) {
+        self.state.borrow_mut().cancel_wait(key, &topic.into());
     }
 
     /// Wakes the keys that wait for `topic`.

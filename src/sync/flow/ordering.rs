@@ -34,7 +34,7 @@ pub async fn pass_gate(job: &Job, waiter: &Waiter<'_>, wait: Wait) -> std::resul
 
 /// Whether this run must end in a verdict, and so may not go by the tenant's cache.
 pub fn owes_verdict(job: &Job) -> bool {
-    job.cx.queue.is_awaited(&job.key) || job.cx.state.verdicts.borrow().is_provisional(&job.key)
+    job.cx.queue.is_awaited(&job.key) || job.cx.state.verdicts.borrow().is_owed(&job.key)
 }
 
 /// Makes the result of this run its verdict, and wakes the pods that wait for one.

@@ -58,6 +58,8 @@ pub struct Gate<'a> {
     verdicts: &'a RefCell<Verdicts>,
     wait: Wait,
     is_open: bool,
+    /// The last of the holds that are not reported.
+    quiet_hold: Option<Key>,
     reports: Vec<(Reason, String)>,
 }
 
@@ -68,7 +70,7 @@ impl<'a> Gate<'a> {
             wait.start_over(basis);
         }
         wait.is_deadline_running = false;
-        Self { pod, queue, verdicts, wait, is_open: true, reports: Vec::new() }
+        Self { pod, queue, verdicts, wait, is_open: true, quiet_hold: None, reports: Vec::new() }
     }
 
     /// Ends the look. Returns the wait for the next one, and what to tell the tenant.
@@ -91,12 +93,12 @@ impl<'a> Gate<'a> {
         self.verdicts.borrow().since(needed, self.wait.seen).cloned()
     }
 
-    /// As [`Self::verdict`]. If there is none, `needed` runs ahead of other work, and its verdict wakes the pod.
+    /// As [`Self::verdict`]. If there is none, `needed` runs ahead of other work to give one.
     pub fn ask(&self, needed: &Key) -> Option<Verdict> {
         let verdict = self.verdict(needed);
         if verdict.is_none() {
             self.queue.add(needed.clone(), Priority::Urgent);
-            self.queue.add_on(self.pod, needed, Priority::Urgent);
+            self.verdicts.borrow_mut().ask(needed, self.wait.seen);
         }
         verdict
     }
@@ -121,6 +123,7 @@ impl<'a> Gate<'a> {
 
     /// Holds the pod until there is news of `needed`, however long that takes. `why` is reported at once.
     pub fn hold(&mut self, needed: &Key, reason: Reason, why: String) {
+        self.quiet_hold.take_if(|quiet| quiet == needed);
         self.close(needed);
         self.reports.push((reason, why));
     }
@@ -130,19 +133,26 @@ impl<'a> Gate<'a> {
         if Instant::now() >= self.wait.quiet_until {
             return self.hold(needed, reason, why);
         }
-        self.close(needed);
-        self.look_again_at(self.wait.quiet_until);
+        self.hold_until(needed, self.wait.quiet_until);
     }
 
     /// Holds the pod until there is news of `needed`, or it is overdue.
     pub fn hold_until_deadline(&mut self, needed: &Key) {
         self.wait.is_deadline_running = true;
-        self.close(needed);
-        self.look_again_at(self.wait.deadline);
+        self.hold_until(needed, self.wait.deadline);
     }
 
     pub fn look_again_at(&self, when: Instant) {
         self.queue.add_at(self.pod.clone(), when, Priority::Urgent);
+    }
+
+    /// The pod cannot go before each of these holds is over, so the last is enough to wake it.
+    fn hold_until(&mut self, needed: &Key, when: Instant) {
+        if let Some(earlier) = self.quiet_hold.replace(needed.clone()) {
+            self.queue.stop_waiting(self.pod, &earlier);
+        }
+        self.close(needed);
+        self.look_again_at(when);
     }
 
     fn close(&mut self, needed: &Key) {

@@ -53,7 +53,7 @@ impl Rig {
     }
 
     fn ask(&self) -> Option<Verdict> {
-        self.look(|gate| gate.ask(&key("secret"))).0
+        self.look(|gate| gate.ask(&key("secret")).ok_or_else(|| gate.hold_until_deadline(&key("secret"))).ok()).0
     }
 
     fn give(&self, started: Instant, verdict: Verdict) {
@@ -96,7 +96,7 @@ async fn a_failure_is_not_asked_about_again_in_the_next_epoch() {
     rig.give(Instant::now(), failure.clone());
     rig.epochs[1].current().end();
     assert_eq!((rig.ask(), rig.due()), (Some(failure), vec![]));
-    assert!(rig.verdicts.borrow().is_provisional(&key("secret")));
+    assert!(rig.verdicts.borrow().is_owed(&key("secret")));
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,6 +128,31 @@ async fn a_wait_for_what_is_on_its_way_is_reported_only_if_it_lasts() {
     assert_eq!(hold(), ["why"]);
     advance(100 * QUIET_WAIT).await;
     assert!(rig.due().is_empty(), "a held pod polls");
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_the_unreported_holds_only_the_last_wakes_the_pod_and_all_verdicts_stay_owed() {
+    let (early, rig) = (Instant::now(), Rig::new().await);
+    let [secret, reported, last] = ["secret", "reported", "last"].map(key);
+    let look = || {
+        rig.look(|gate| {
+            gate.ask(&secret);
+            [&secret, &reported].into_iter().for_each(|needed| gate.hold_until_deadline(needed));
+            gate.hold(&reported, Reason::WaitingForDependency, "why".into());
+            gate.hold_until_deadline(&last);
+        });
+        rig.due();
+    };
+    look();
+    rig.give(early, Verdict::Copied);
+    assert!(rig.verdicts.borrow().is_owed(&secret), "a run from before the pod has paid its debt");
+    rig.give(Instant::now(), Verdict::Copied);
+    assert!(!rig.verdicts.borrow().is_owed(&secret) && rig.due().is_empty());
+    for needed in [&reported, &last] {
+        rig.queue.announce(needed);
+        assert_eq!(rig.due(), ["pod"]);
+        look();
+    }
 }
 
 async fn now() -> Instant {

@@ -29,34 +29,49 @@ struct Given {
     verdict: Verdict,
 }
 
-/// The last verdict on each key.
 #[derive(Default)]
-pub struct Verdicts(HashMap<Key, Given>);
+pub struct Verdicts {
+    /// The last verdict on each key.
+    given: HashMap<Key, Given>,
+    /// The keys that owe one, and when the latest pod that has asked was seen.
+    asked: HashMap<Key, Instant>,
+}
 
 impl Verdicts {
+    pub fn ask(&mut self, key: &Key, seen: Instant) {
+        let latest = self.asked.entry(key.clone()).or_insert(seen);
+        *latest = seen.max(*latest);
+    }
+
     pub fn give(&mut self, key: &Key, started: Instant, basis: Basis, verdict: Verdict) {
-        self.0.insert(key.clone(), Given { started, basis, verdict });
+        if self.asked.get(key).is_some_and(|seen| is_timely(started, *seen)) {
+            self.asked.remove(key);
+        }
+        self.given.insert(key.clone(), Given { started, basis, verdict });
     }
 
     /// The verdict that counts for a pod which was `seen` then. A failure outlasts its epoch, which it may have ended
     /// itself: to ask again would retry it without a pause.
     pub fn since(&self, key: &Key, seen: Instant) -> Option<&Verdict> {
-        let given = self.0.get(key).filter(|given| is_timely(given.started, seen))?;
+        let given = self.given.get(key).filter(|given| is_timely(given.started, seen))?;
         (!given.basis.is_over() || matches!(given.verdict, Verdict::Failed { .. })).then_some(&given.verdict)
     }
 
-    /// Whether a pod may be waiting on the strength of the last verdict, which the next run must then replace.
-    pub fn is_provisional(&self, key: &Key) -> bool {
-        matches!(self.0.get(key), Some(Given { verdict: Verdict::Unfilled | Verdict::Failed { .. }, .. }))
+    /// Whether a pod has asked for one, or may be waiting on the strength of the last, which must then be replaced.
+    pub fn is_owed(&self, key: &Key) -> bool {
+        let last = self.given.get(key).map(|given| &given.verdict);
+        self.asked.contains_key(key) || matches!(last, Some(Verdict::Unfilled | Verdict::Failed { .. }))
     }
 
     pub fn withdraw(&mut self, key: &Key) {
-        self.0.remove(key);
+        self.given.remove(key);
     }
 
     /// Losing a verdict costs another read and nothing else.
     pub fn forget_older_than(&mut self, age: Duration) {
-        self.0.retain(|_, given| given.started.elapsed() < age);
-        self.0.shrink_to_fit();
+        self.given.retain(|_, given| given.started.elapsed() < age);
+        self.asked.retain(|_, seen| seen.elapsed() < age);
+        self.given.shrink_to_fit();
+        self.asked.shrink_to_fit();
     }
 }
