@@ -19,15 +19,16 @@ pub fn volume_changed(Claims { claimants, .. }: &Claims, change: &Change<'_>) {
 }
 
 /// The existing volume that this claim is to get in place of a new one. A change to that volume wakes the job.
-pub fn awaited_volume(claims: &Claims, job: &Job, claim: &Value) -> Option<Value> {
+pub fn awaited_volume(claims: &Claims, job: &Job, claim: &Value) -> Result<Option<Value>> {
+    // A claim that overlooks its volume gets an empty one, for good.
+    job.require_current(job.originals(Kind::VOLUME))?;
     let metadata = &claim["metadata"];
     let key = Key::down(Kind::CLAIM, text(&metadata["namespace"]), text(&metadata["name"]));
     let claimants = claims.claimants.borrow();
     let open = claimants.iter().filter(|(_, claimant)| claimant.as_ref().is_none_or(|claimant| *claimant == key));
     let volumes = open.filter_map(|(name, _)| job.originals(Kind::VOLUME).peek("", name)?.value().ok());
-    let volume = decide::choose_volume(claim, volumes, |it| Marks::of_value(it).belong_to(&job.cx.rules.tenant))?;
-    job.wake_on(&Key::up(Kind::VOLUME, "", text(&volume["metadata"]["name"])));
-    Some(volume)
+    let volume = decide::choose_volume(claim, volumes, |it| Marks::of_value(it).belong_to(&job.cx.rules.tenant));
+    Ok(volume.inspect(|volume| job.wake_on(&Key::up(Kind::VOLUME, "", text(&volume["metadata"]["name"])))))
 }
 
 /// A pod needs this claim, so its volume is chosen now, as a scheduler would choose it. `copy` is the claim's own.
@@ -39,7 +40,7 @@ pub async fn bind_for_pod(claims: &Claims, job: &Job, claim: &Value, copy: Optio
         return Ok(());
     }
     let has_own_data = copy.is_some_and(|copy| !translate::is_undecided(copy) && !decide::is_displaced(claim, copy));
-    match awaited_volume(claims, job, claim).filter(|_| !has_own_data) {
+    match awaited_volume(claims, job, claim)?.filter(|_| !has_own_data) {
         Some(volume) if volume["spec"]["claimRef"].is_null() => {
             write::replace(job.originals(Kind::VOLUME), Part::Body, &translate::reserved_for(&volume, claim)).await?;
         }

@@ -40,9 +40,11 @@ pub fn wake_successor(cx: &Context, seen: &Seen<'_>) {
     }
 }
 
-/// The copies behind this stand-in, in one namespace or in all. No cache will do: a claim that finds none is lost.
-pub async fn behind(cx: &Context, stand_in: &str, only_in: Option<&str>) -> Result<Vec<Holder>> {
-    let namespaces = cx.caches.in_super(Kind::NAMESPACE).all().into_iter().filter(|copy| marks::is_in_use(copy));
+/// The copies behind this stand-in, in one namespace or in all. They are listed, since a claim that finds none is lost.
+pub async fn behind(job: &Job, stand_in: &str, only_in: Option<&str>) -> Result<Vec<Holder>> {
+    let (cx, namespaces) = (&*job.cx, job.cx.caches.in_super(Kind::NAMESPACE));
+    job.require_current(namespaces)?;
+    let namespaces = namespaces.all().into_iter().filter(|copy| marks::is_in_use(copy));
     let namespaces = namespaces.filter_map(|copy| Some(super_namespace::origin(cx, &copy)?.name));
     let list = async |namespace: String| {
         let copies = cx.super_.list(Kind::CLAIM, &cx.rules.tenant.namespace(&namespace), &[]).await?;
@@ -124,8 +126,7 @@ impl Holder {
                     return Ok(Some(self));
                 }
                 // Marked as the stand-in's, it would be deleted with data that is not its own.
-                if claim.is_none()
-                    && latest(&behind(&job.cx, &name, None).await?).is_some_and(|it| !it.has_data_of(&self))
+                if claim.is_none() && latest(&behind(job, &name, None).await?).is_some_and(|it| !it.has_data_of(&self))
                 {
                     tracing::warn!(
                         volume = name,
@@ -219,9 +220,9 @@ pub async fn remove_stand_in(job: &Job, stand_in: Option<Object>) -> Result {
 }
 
 /// Deletes the data that was retained for a stand-in. Any other copy has lost its claim unseen, and is the operator's.
-pub async fn delete_retained(claims: &Claims, cx: &Context, stand_in: &str, only_in: Option<&str>) -> Result {
+pub async fn delete_retained(claims: &Claims, job: &Job, stand_in: &str, only_in: Option<&str>) -> Result {
     let retained = async || {
-        let holders = behind(cx, stand_in, only_in).await?.into_iter();
+        let holders = behind(job, stand_in, only_in).await?.into_iter();
         Ok::<_, Error>(Vec::from_iter(holders.filter(|holder| translate::is_retained(&holder.value))))
     };
     // Most stand-ins have none, and need not take turns.
@@ -230,8 +231,8 @@ pub async fn delete_retained(claims: &Claims, cx: &Context, stand_in: &str, only
     }
     let _moving = claims.moving.lock().await;
     for holder in retained().await? {
-        if holder.is_abandoned(cx).await? {
-            holder.delete(cx).await?;
+        if holder.is_abandoned(&job.cx).await? {
+            holder.delete(&job.cx).await?;
         }
     }
     Ok(())

@@ -96,7 +96,7 @@ async fn provide(claims: &Claims, job: &Job, in_the_way: Option<Holder>) -> Resu
         report::event(job, &original, Reason::WaitingForDependency, message).await;
         return Ok(());
     }
-    if translate::volume_name(&value).is_empty() && binding::awaited_volume(claims, job, &value).is_some() {
+    if translate::volume_name(&value).is_empty() && binding::awaited_volume(claims, job, &value)?.is_some() {
         if mounts::has_pod(claims, job)? {
             binding::bind_for_pod(claims, job, &value, None).await?;
         }
@@ -150,7 +150,7 @@ async fn find_data(job: &Job, original: &Object, claim: &Value, stand_in: Option
         // A change to the stand-in wakes the claim that it then names.
         return Err(Error::Waiting);
     }
-    let holders = kept::behind(&job.cx, &translate::stand_in_name(claim), None).await?;
+    let holders = kept::behind(job, &translate::stand_in_name(claim), None).await?;
     for holder in &holders {
         if !holder.is_abandoned(&job.cx).await? {
             slot::require_no_copy(job, &original.uid).await?;

@@ -94,6 +94,6 @@ async fn reclaim(claims: &Claims, job: &Job) -> Result {
         }
         return Ok(());
     }
-    kept::delete_retained(claims, cx, &volume.name, has_had_one_claim.then_some(namespace)).await?;
+    kept::delete_retained(claims, job, &volume.name, has_had_one_claim.then_some(namespace)).await?;
     Ok(volumes.delete_unchanged(&volume).await?)
 }

@@ -15,6 +15,7 @@ use serde_json::Value;
 pub async fn reconcile(job: &Job) -> Result {
     let Some(pair) = down::pair(job, true).await? else { return Ok(()) };
     let class = translate::class(&pair.value);
+    job.require_current(job.originals(Kind::INGRESS_CLASS))?;
     if is_tenants_own(&job.cx.rules, &job.cx.caches, class) {
         return down::withdraw(job, &pair).await;
     }
