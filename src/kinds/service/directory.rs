@@ -7,6 +7,7 @@ use crate::api::{Kind, Object};
 use crate::engine::Change;
 use crate::sync::{Context, Seen};
 use crate::translate::marks;
+use serde_json::json;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -39,11 +40,11 @@ impl Directory {
         let copy = change.new.filter(|copy| marks::origin(&cx.rules.tenant, Kind::SERVICE, copy).is_some());
         let name = (seen.namespace.clone(), seen.object.name.clone());
         let old = self.copies.borrow_mut().remove(&name);
-        for address in old.iter().flat_map(|old| old.addresses()) {
+        for address in old.iter().flat_map(|old| &old.addresses) {
             self.services.remove(address, |service| *service == name);
         }
         if let Some(copy) = copy.map(|copy| copy.view::<Service>()) {
-            copy.addresses().iter().for_each(|address| self.services.add(*address, name.clone()));
+            copy.addresses.iter().for_each(|address| self.services.add(*address, name.clone()));
             self.copies.borrow_mut().insert(name, Rc::new(copy));
         }
     }
@@ -55,13 +56,13 @@ impl Directory {
             let name = service_of(old);
             let removed =
                 self.slices.remove(&name, |(slice, _)| (&slice.namespace, &slice.name) == (&old.namespace, &old.name));
-            for ready in removed.iter().flat_map(|(_, slice)| slice.ready()) {
+            for ready in removed.iter().flat_map(|(_, slice)| &slice.ready) {
                 self.services.remove(&ready.address, |service| *service == name);
             }
         }
         if let Some(new) = new {
             let (name, slice) = (service_of(new), new.view::<Slice>());
-            slice.ready().iter().for_each(|ready| self.services.add(ready.address, name.clone()));
+            slice.ready.iter().for_each(|ready| self.services.add(ready.address, name.clone()));
             self.slices.add(name, (new.clone(), Rc::new(slice)));
         }
     }
@@ -136,7 +137,8 @@ impl Records for Answers {
 
     fn service(&self, namespace: &str, name: &str) -> Option<Rc<Service>> {
         if (namespace, name) == NAME_SERVER && self.cx.caches.originals(Kind::SERVICE).peek(namespace, name).is_none() {
-            return self.cx.rules.cluster_dns.map(Service::name_server).map(Rc::new);
+            let ports = json!([{"name": "dns", "protocol": "UDP", "port": 53}, {"name": "dns-tcp", "protocol": "TCP", "port": 53}]);
+            return Some(Rc::new(json!({"spec": {"clusterIPs": [self.cx.rules.cluster_dns?], "ports": ports}}).into()));
         }
         let copy = || self.directory.copies.borrow().get(&(namespace.into(), name.into())).cloned();
         shared::records(&self.cx, namespace, name).map(Rc::new).or_else(copy)
@@ -156,7 +158,6 @@ impl Records for Answers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
 
     fn slice(name: &str, service: &str, address: &str) -> Rc<Object> {
         let metadata =

@@ -1,8 +1,10 @@
 //! What the DNS server needs to know of Services and EndpointSlices.
 
-use std::{net::IpAddr, rc::Rc};
-
-use serde::{Deserialize, Deserializer};
+use crate::translate::json::{items, text};
+use serde::Deserialize;
+use serde_json::Value;
+use std::net::IpAddr;
+use std::rc::Rc;
 
 /// The copies of a tenant's Services, and their slices, under the tenant's names.
 pub trait Records {
@@ -23,60 +25,29 @@ pub trait Records {
 
 /// A Service, read from its JSON.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(from = "Value")]
 pub struct Service {
-    spec: ServiceSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ServiceSpec {
-    r#type: String,
-    external_name: String,
-    #[serde(rename = "clusterIPs", deserialize_with = "addresses")]
-    cluster_ips: Vec<IpAddr>,
-    #[serde(deserialize_with = "or_empty")]
-    ports: Vec<Port>,
-}
-
-impl Service {
-    /// A Service for the name server at `address`, with the ports that a plain cluster's has.
-    pub fn name_server(address: IpAddr) -> Self {
-        let port = |(name, protocol): (&str, &str)| Port {
-            name: Some(name.into()),
-            protocol: Some(protocol.into()),
-            port: Some(53),
-        };
-        let ports = [("dns", "UDP"), ("dns-tcp", "TCP")].map(port).into();
-        Self { spec: ServiceSpec { cluster_ips: vec![address], ports, ..ServiceSpec::default() } }
-    }
-
-    /// A Service with the same ports, at these addresses.
-    pub fn at(self, cluster_ips: Vec<IpAddr>) -> Self {
-        Self { spec: ServiceSpec { cluster_ips, ports: self.spec.ports, ..ServiceSpec::default() } }
-    }
-
     /// The ClusterIPs: none for a headless Service.
-    pub fn addresses(&self) -> &[IpAddr] {
-        &self.spec.cluster_ips
-    }
+    pub addresses: Vec<IpAddr>,
+    pub external_name: Option<String>,
+    pub ports: Vec<Port>,
+}
 
-    pub fn external_name(&self) -> Option<&str> {
-        (self.spec.r#type == "ExternalName").then_some(&self.spec.external_name)
-    }
-
-    pub fn ports(&self) -> &[Port] {
-        &self.spec.ports
+impl From<Value> for Service {
+    fn from(service: Value) -> Self {
+        let spec = &service["spec"];
+        let external_name = (spec["type"] == "ExternalName").then(|| text(&spec["externalName"]).into());
+        Self { addresses: addresses(&spec["clusterIPs"]).collect(), external_name, ports: ports(spec) }
     }
 }
 
 /// An EndpointSlice, read from its JSON.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "SliceFields")]
+#[serde(from = "Value")]
 pub struct Slice {
-    /// By label.
-    ready: Vec<Ready>,
-    ports: Vec<Port>,
+    /// Sorted by label.
+    pub ready: Vec<Ready>,
+    pub ports: Vec<Port>,
 }
 
 /// An address of a ready endpoint. `publishNotReadyAddresses` makes all of them ready.
@@ -87,53 +58,23 @@ pub struct Ready {
     pub address: IpAddr,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SliceFields {
-    #[serde(deserialize_with = "or_empty")]
-    endpoints: Vec<Endpoint>,
-    #[serde(deserialize_with = "or_empty")]
-    ports: Vec<Port>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Endpoint {
-    #[serde(deserialize_with = "addresses")]
-    addresses: Vec<IpAddr>,
-    hostname: Option<String>,
-    conditions: Conditions,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-struct Conditions {
-    ready: Option<bool>,
-}
-
-impl From<SliceFields> for Slice {
-    fn from(SliceFields { endpoints, ports }: SliceFields) -> Self {
+impl From<Value> for Slice {
+    fn from(slice: Value) -> Self {
+        let (endpoints, dashed) = (items(&slice["endpoints"]), |ip: IpAddr| ip.to_string().replace(['.', ':'], "-"));
         let mut ready = Vec::with_capacity(endpoints.len());
-        for Endpoint { addresses, hostname, .. } in endpoints.iter().filter(|it| it.conditions.ready != Some(false)) {
-            let label = |ip: &IpAddr| hostname.clone().unwrap_or_else(|| ip.to_string().replace(['.', ':'], "-"));
-            ready.extend(addresses.iter().map(|address| Ready { label: label(address).into(), address: *address }));
+        for endpoint in endpoints.iter().filter(|endpoint| endpoint["conditions"]["ready"] != false) {
+            let label = |address| endpoint["hostname"].as_str().map_or_else(|| dashed(address).into(), Rc::from);
+            ready.extend(addresses(&endpoint["addresses"]).map(|address| Ready { label: label(address), address }));
         }
         ready.sort_by(|one, other| one.label.cmp(&other.label));
-        Self { ready, ports }
+        Self { ready, ports: ports(&slice) }
     }
 }
 
 impl Slice {
-    pub fn ready(&self) -> &[Ready] {
-        &self.ready
-    }
-
     pub fn labelled(&self, label: &str) -> &[Ready] {
         let rest = &self.ready[self.ready.partition_point(|ready| *ready.label < *label)..];
         &rest[..rest.partition_point(|ready| *ready.label == *label)]
-    }
-
-    pub fn ports(&self) -> &[Port] {
-        &self.ports
     }
 }
 
@@ -144,12 +85,11 @@ pub struct Port {
     pub port: Option<i32>,
 }
 
-/// Kubernetes writes a slice's empty lists as `null`.
-fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+fn ports(holder: &Value) -> Vec<Port> {
+    Vec::deserialize(&holder["ports"]).unwrap_or_default()
 }
 
 /// Skips what is no address: `None`, and the names in an FQDN slice.
-fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpAddr>, D::Error> {
-    Ok(or_empty::<D, String>(deserializer)?.iter().filter_map(|text| text.parse().ok()).collect())
+fn addresses(list: &Value) -> impl Iterator<Item = IpAddr> {
+    items(list).iter().filter_map(|address| text(address).parse().ok())
 }

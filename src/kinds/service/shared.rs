@@ -9,7 +9,6 @@ use crate::sync::{Context, Job, Result, share, up};
 use crate::translate::json::{at, each_mut, items, put, take, text};
 use crate::translate::sent;
 use serde_json::{Value, json};
-use std::net::IpAddr;
 
 /// The source's ClusterIPs, with commas. An external name holds one at most, and no colon.
 const ADDRESSES: &str = "syncer.internal/addresses";
@@ -55,5 +54,6 @@ pub fn records(cx: &Context, namespace: &str, name: &str) -> Option<Service> {
     let shared = cx.caches.originals(Kind::SERVICE).peek(namespace, name)?;
     let metadata: Value = shared.metadata();
     let addresses = text(&metadata["annotations"][ADDRESSES]).split(',').map(|address| address.parse().ok());
-    Some(shared.view::<Service>().at(addresses.collect::<Option<Vec<IpAddr>>>()?))
+    let addresses = addresses.collect::<Option<_>>()?;
+    Some(Service { addresses, external_name: None, ..shared.view() })
 }

@@ -182,22 +182,22 @@ impl Zone {
             return Node::Loading;
         }
         let Some(service) = self.records.service(namespace, name) else { return Node::Missing };
-        if let Some(target) = service.external_name() {
+        if let Some(target) = &service.external_name {
             let is_alias = matches!(part, Part::Whole) && target.parse::<IpAddr>().is_err();
             return absolute(target).filter(|_| is_alias).map_or(Node::Missing, Node::Alias);
         }
         let mut hosts = Vec::new();
-        if service.addresses().is_empty() || matches!(part, Part::Endpoint(_)) {
+        if service.addresses.is_empty() || matches!(part, Part::Endpoint(_)) {
             for slice in self.records.slices(namespace, name) {
-                let ports = part.select(slice.ports());
-                let ready = if let Part::Endpoint(label) = part { slice.labelled(label) } else { slice.ready() };
+                let ports = part.select(&slice.ports);
+                let ready = if let Part::Endpoint(label) = part { slice.labelled(label) } else { &slice.ready };
                 let host =
                     |it: &Ready| Host { label: Some(it.label.clone()), address: it.address, ports: ports.clone() };
                 hosts.extend(ready.iter().map(host));
             }
         } else {
-            let host = |address: &IpAddr| Host { label: None, address: *address, ports: part.select(service.ports()) };
-            hosts.extend(service.addresses().iter().map(host));
+            let host = |address: &IpAddr| Host { label: None, address: *address, ports: part.select(&service.ports) };
+            hosts.extend(service.addresses.iter().map(host));
         }
         hosts.retain(|host| !matches!(part, Part::Port { .. }) || !host.ports.is_empty());
         if hosts.is_empty() { Node::Missing } else { Node::Hosts(hosts) }
@@ -253,12 +253,12 @@ impl Zone {
         for (namespace, service) in self.records.services_at(address)? {
             let Some(copy) = self.records.service(&namespace, &service) else { continue };
             let Some(full) = below(&self.domain, ["svc", &namespace, &service]) else { continue };
-            if copy.addresses().contains(&address) {
+            if copy.addresses.contains(&address) {
                 targets = BTreeSet::from([full]);
                 break;
             }
             for slice in self.records.slices(&namespace, &service) {
-                let here = slice.ready().iter().filter(|ready| ready.address == address);
+                let here = slice.ready.iter().filter(|ready| ready.address == address);
                 targets.extend(here.filter_map(|ready| below(&full, [&*ready.label])));
             }
         }
