@@ -65,13 +65,13 @@ async fn create(job: &Job) -> Result {
 }
 
 async fn hold(job: &Job, pair: &mut Pair) -> Result {
-    pair.value = data::set_finalizer(job, &DATA, &pair.value, true).await?;
+    pair.value = data::set_finalizer(job, DATA.finalizer, &pair.value, true).await?;
     Ok(())
 }
 
 async fn release(orphaning: &Orphaning, job: &Job, original: &Object) -> Result {
     if delete_copy(orphaning, job, original).await? {
-        data::set_finalizer(job, &DATA, &original.value()?, false).await?;
+        data::set_finalizer(job, DATA.finalizer, &original.value()?, false).await?;
     }
     Ok(())
 }
@@ -92,11 +92,7 @@ impl Inspect for Snapshots {
     }
 
     fn anchor<'a>(&self, snapshot: &'a Value) -> Option<Anchor<'a>> {
-        // Under the first release's roles, a synced snapshot has no finalizer either.
-        let consequence = match data::has_finalizer(snapshot, DATA.finalizer) {
-            true => "its data stays with the old copy",
-            false => "if it was synced, its data stays with the old copy",
-        };
+        let consequence = "if it was synced, its data stays with the old copy";
         was_taken(snapshot).then_some(Anchor { tied_by: None, is_deleted: false, consequence })
     }
 }

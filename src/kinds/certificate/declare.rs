@@ -1,38 +1,31 @@
 //! What wakes a Certificate's key, and how it is explained.
 
 use super::reconcile::reconcile;
-use super::{ingress, is_certificate, issuer, names};
+use super::{is_certificate, issuer, names};
 use crate::api::Kind;
-use crate::engine::{Flow, Key, Priority};
+use crate::engine::{Flow, Key};
 use crate::kinds::{custom, guard};
 use crate::sync::inspect::{Inspect, State};
-use crate::sync::{Context, Declaration, Job, Offers, Place};
+use crate::sync::{Context, Declaration, Job, Offers, Place, Seen};
 use crate::translate::{Rules, sent};
 use serde_json::Value;
 
 /// Certificates, if `--sync` names them, and the watch on the issuers that they and Ingresses may name.
 pub fn declare(offers: &Offers) -> Vec<Declaration> {
     let issuers = Declaration::new(Flow::Task("Issuers"), Kind::INGRESS, async |_: &Job| Ok(()));
-    let issuers = issuer::mirrored_kinds(offers).fold(issuers, |issuers, kind| {
-        issuers.on_change(Place::Super, kind, |cx, seen, _| issuers_changed(cx, seen.priority)).after_list(
-            Place::Super,
-            kind,
-            |cx, _, _| guard::wake(cx),
-        )
-    });
+    let issuers = issuer::mirrored_kinds(offers).fold(issuers, |it, kind| it.wakes(Place::Super, kind, wake_askers));
     let synced = offers.synced.iter().filter(|offered| is_certificate(offered.kind));
     let certificates =
         synced.map(|it| custom::declare_with(it, reconcile, Certificates).guarded_by(super::guard::rules));
     certificates.chain([issuers]).collect()
 }
 
-fn issuers_changed(cx: &Context, priority: Priority) {
+fn wake_askers(cx: &Context, issuer: &Seen<'_>) {
     guard::wake(cx);
-    for kind in cx.settings.offers.synced.iter().map(|offered| offered.kind) {
-        if is_certificate(kind) || kind == Kind::INGRESS {
-            let mut askers = cx.caches.originals(kind).all();
-            askers.retain(|it| is_certificate(kind) || ingress::names_issuer(&it.metadata::<Value>()["annotations"]));
-            askers.iter().for_each(|it| cx.queue.add(Key::down(kind, it.namespace.clone(), it.name.clone()), priority));
+    let synced = cx.settings.offers.synced.iter().map(|offered| offered.kind);
+    for kind in synced.filter(|kind| is_certificate(*kind) || *kind == Kind::INGRESS) {
+        for asker in cx.caches.originals(kind).all() {
+            cx.queue.add(Key::down(kind, asker.namespace.clone(), asker.name.clone()), issuer.priority);
         }
     }
 }

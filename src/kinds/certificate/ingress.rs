@@ -28,10 +28,6 @@ fn keys(names: &[&str]) -> Vec<String> {
     names.iter().map(|name| format!("{PREFIX}{name}")).collect()
 }
 
-pub(super) fn names_issuer(annotations: &Value) -> bool {
-    keys(&OF_ISSUER).iter().any(|key| annotations[key].is_string())
-}
-
 fn key_refusal(key: &str) -> String {
     format!("The annotation {key} is not allowed: a certificate may only name hosts")
 }
@@ -41,7 +37,7 @@ fn key_refusal(key: &str) -> String {
 pub async fn screen(cx: &Context, desired: &mut Desired) -> Result {
     let annotations = &desired.copy["metadata"]["annotations"];
     let mut refused = refused_names(&cx.rules, annotations);
-    if names_issuer(annotations)
+    if keys(&OF_ISSUER).iter().any(|key| annotations[key].is_string())
         && let Some(refusal) = issuer::admit(cx, &reference(annotations)).await?
     {
         refused.push((keys(&OF_ISSUER), refusal));

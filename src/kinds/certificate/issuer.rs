@@ -35,10 +35,8 @@ fn is_shown(rules: &Rules, kind: Kind, issuer: &Object) -> bool {
 pub fn allowed(rules: &Rules, offers: &Offers, caches: &Caches) -> Vec<String> {
     let mut allowed = Vec::from_iter(namespaced_kinds(offers).iter().map(|kind| format!("{kind}/*")));
     for kind in mirrored_kinds(offers) {
-        let issuers = caches.in_super(kind);
-        let shown = issuers.all().into_iter().filter(|issuer| is_shown(rules, kind, issuer));
-        let names = shown.map(|issuer| issuer.name.to_string()).chain((!issuers.is_current()).then(|| "*".into()));
-        allowed.extend(names.map(|name| format!("{}/{name}", qualified(kind))));
+        let shown = caches.in_super(kind).all().into_iter().filter(|issuer| is_shown(rules, kind, issuer));
+        allowed.extend(shown.map(|issuer| format!("{}/{}", qualified(kind), issuer.name)));
     }
     allowed.sort();
     allowed

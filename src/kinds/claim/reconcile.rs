@@ -169,7 +169,7 @@ async fn find_data(job: &Job, original: &Object, claim: &Value, stand_in: Option
 /// The finalizer comes before any copy. Returns the claim as it then is.
 async fn hold(job: &Job, claim: &Value) -> Result<Value> {
     super_namespace::ready(job)?;
-    data::set_finalizer(job, &DATA, claim, true).await
+    data::set_finalizer(job, DATA.finalizer, claim, true).await
 }
 
 async fn create(claims: &Claims, job: &Job, original: Object, value: &Value) -> Result {
@@ -189,7 +189,7 @@ async fn create(claims: &Claims, job: &Job, original: Object, value: &Value) -> 
 
 async fn follow(claims: &Claims, job: &Job, mut pair: Pair) -> Result {
     if !pair.original.deleting {
-        pair.value = data::set_finalizer(job, &DATA, &pair.value, true).await?;
+        pair.value = data::set_finalizer(job, DATA.finalizer, &pair.value, true).await?;
     }
     let live = pair.copy_value()?.unwrap_or_default();
     if translate::volume_name(&pair.value).is_empty() && !pair.original.deleting && mounts::has_pod(claims, job)? {
@@ -247,7 +247,7 @@ async fn release(claims: &Claims, job: &Job, original: &Object, value: &Value) -
             kept.make_way(claims, job, original).await?;
         }
     }
-    data::set_finalizer(job, &DATA, value, false).await.map(drop)
+    data::set_finalizer(job, DATA.finalizer, value, false).await.map(drop)
 }
 
 /// Without its volume the tenant's binder marks the claim `Lost`.

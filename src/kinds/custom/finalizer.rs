@@ -2,11 +2,9 @@
 
 use crate::api::Object;
 use crate::engine::{Change, Key};
-use crate::sync::data::{has_finalizer, put_finalizer};
+use crate::sync::data::{has_finalizer, set_finalizer};
 use crate::sync::down::{self, Pair};
-use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, slot};
-use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashSet;
 
@@ -35,20 +33,20 @@ pub async fn pair(orphaning: &Orphaning, job: &Job) -> Result<Option<Pair>> {
     if let Some(original) = job.original().await?.filter(|original| original.deleting)
         && delete_copy(orphaning, job, &original).await?
     {
-        return put(job, &original.value()?, false).await.map(|_| None);
+        return set_finalizer(job, FINALIZER, &original.value()?, false).await.map(|_| None);
     }
     Ok(down::pair(job, true).await?.filter(|pair| !pair.original.deleting || pair.copy.is_some()))
 }
 
-/// Comes before the copy is written. If the original has changed meanwhile, nothing more should be done with it. Any
-/// other failure is the inner result, and is no reason to stop syncing.
+/// Comes before the copy is written. A refusal by the tenant's admission is the inner result, since it is no reason to
+/// stop syncing.
 pub async fn hold(job: &Job, pair: &mut Pair) -> Result<Result> {
     if pair.original.deleting {
         return Ok(Ok(()));
     }
-    match put(job, &pair.value, true).await {
+    match set_finalizer(job, FINALIZER, &pair.value, true).await {
         Ok(held) => pair.value = held,
-        Err(Error::Api(error)) if error.is_refusal() || error.is_unauthorized() => return Ok(Err(error.into())),
+        Err(error) if error.is_refusal() => return Ok(Err(error)),
         Err(error) => return Err(error),
     }
     Ok(Ok(()))
@@ -76,13 +74,4 @@ pub async fn delete_copy(orphaning: &Orphaning, job: &Job, original: &Object) ->
 
 async fn is_defined(job: &Job) -> Result<bool> {
     Ok(job.cx.super_.find_resource(&job.key.kind.resource()).await?.is_some())
-}
-
-async fn put(job: &Job, original: &Value, held: bool) -> Result<Value> {
-    let mut next = original.clone();
-    if has_finalizer(original, FINALIZER) == held {
-        return Ok(next);
-    }
-    put_finalizer(&mut next, FINALIZER, held);
-    Ok(write::replace(job.originals(job.key.kind), Part::Body, &next).await?.value()?)
 }

@@ -9,9 +9,9 @@ use super::slice_labels::Labels;
 use super::translate::selects_pods;
 use crate::api::{Kind, Object};
 use crate::engine::{Key, Priority};
+use crate::sync::slot::{self, Slot};
 use crate::sync::{Context, Job, Result, Seen};
 use crate::translate::marks::Marks;
-use serde_json::Value;
 use std::sync::Arc;
 
 /// Whether a controller made this for a copy's selector. Slices that mirror copied Endpoints inherit their kind.
@@ -32,22 +32,16 @@ pub fn wake_service(cx: &Context, Seen { namespace, object: slice, .. }: &Seen<'
     }
 }
 
-/// Whether a controller's Endpoints of this key's name are known to be there.
-fn has_endpoints(job: &Job) -> bool {
-    job.cx
-        .caches
-        .peek_copy(Kind::ENDPOINTS, &job.key.namespace, &job.key.name)
-        .is_some_and(|found| is_derived(&job.cx, &found))
-}
-
-/// Deletes the leftovers of this Service's `copy`.
-pub async fn remove(directory: &Directory, job: &Job, copy: &Value) -> Result {
-    if selects_pods(copy) {
+/// Deletes the leftovers of this key's Service, if its copy has no selector.
+pub async fn remove(directory: &Directory, job: &Job) -> Result {
+    let Slot::Ours(copy) = slot::find(job, &job.key, false).await? else { return Ok(()) };
+    if selects_pods(&copy.object.value()?) {
         return Ok(());
     }
     let mut slices = directory.slices(&job.key.namespace, &job.key.name);
     slices.retain(|slice| is_derived(&job.cx, slice) && Labels::of(slice).is_managed());
-    if slices.is_empty() && !has_endpoints(job) {
+    let cached = job.cx.caches.peek_copy(Kind::ENDPOINTS, &job.key.namespace, &job.key.name);
+    if slices.is_empty() && !cached.is_some_and(|endpoints| is_derived(&job.cx, &endpoints)) {
         return Ok(());
     }
     // The slices go last, as they are what brings a failed run back here. Mirrored ones go with their Endpoints.

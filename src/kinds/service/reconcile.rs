@@ -42,29 +42,16 @@ async fn sync(services: &Services, job: &Job) -> Result {
         let refused = report::refusal(job, &pair.original, sent).await.map(drop);
         return both(down::withdraw(job, &pair).await, refused);
     }
-    let sent = down::send_rest(
-        job,
-        &pair,
-        &desired.copy,
-        translate::SPLITTING,
-        |body| request.apply(&body, &pair.value),
-        sent,
-    )
-    .await;
-    // After a refusal, the copy may still have taken a part of the update.
-    let partial =
-        job.cx.caches.peek_copy(Kind::SERVICE, &job.key.namespace, &job.key.name).filter(|_| pair.copy.is_some());
-    let partial = partial.filter(|_| sent.as_ref().is_err_and(Error::is_refusal)).and_then(|copy| copy.value().ok());
+    let with_addresses = |body| request.apply(&body, &pair.value);
+    let sent = down::send_rest(job, &pair, &desired.copy, translate::SPLITTING, with_addresses, sent).await;
     let recorded = match &sent {
         // Pods that have another way to the API server do not hold this address.
         Ok(_) if is_api(&job.key) && job.cx.rules.api_address.is_some() => Ok(()),
         Ok(copy) => record_addresses(job, &mut pair, copy).await,
         Err(_) => Ok(()),
     };
-    let tidied = match sent.as_ref().ok().or(partial.as_ref()) {
-        Some(copy) => leftovers::remove(&services.directory, job, copy).await,
-        None => Ok(()),
-    };
+    // Also after a refusal, since the copy may have taken a part of the update.
+    let tidied = leftovers::remove(&services.directory, job).await;
     let copy = sent.as_ref().ok().or(live.as_ref()).unwrap_or(&Value::Null);
     let brought = match translate::is_served_by_tenant(&job.cx.rules.policy, &pair.value, copy) {
         true => sent.map(drop),

@@ -46,13 +46,13 @@ pub fn put_finalizer(object: &mut Value, finalizer: &str, held: bool) {
     }
 }
 
-/// Writes the kind's finalizer onto the original, or takes it off. Returns the original as it then is.
-pub async fn set_finalizer(job: &Job, data: &Data, original: &Value, held: bool) -> Result<Value> {
+/// Writes a finalizer onto the original, or takes it off. Returns the original as it then is.
+pub async fn set_finalizer(job: &Job, finalizer: &str, original: &Value, held: bool) -> Result<Value> {
     let mut next = original.clone();
-    if has_finalizer(original, data.finalizer) == held {
+    if has_finalizer(original, finalizer) == held {
         return Ok(next);
     }
-    put_finalizer(&mut next, data.finalizer, held);
+    put_finalizer(&mut next, finalizer, held);
     Ok(write::replace(job.originals(job.key.kind), Part::Body, &next).await?.value()?)
 }
 
