@@ -3,9 +3,8 @@
 use super::claim;
 use crate::api::Kind;
 use crate::sync::{Declaration, Job, up};
-use crate::translate::json::{fields, overlay};
-use crate::translate::marks::TENANT;
-use crate::translate::{Rules, sent};
+use crate::translate::json::{fields, overlay, text};
+use crate::translate::{Rules, marks, sent};
 use serde_json::{Value, json};
 
 const STORAGE_FIELDS: [&str; 4] = ["allowVolumeExpansion", "allowedTopologies", "reclaimPolicy", "volumeBindingMode"];
@@ -31,9 +30,8 @@ fn ingress_class(rules: &Rules, class: &Value) -> Value {
 /// `body` never has the real provisioner or controller: one that runs in the tenant would act on the class too.
 fn mirror(rules: &Rules, kind: Kind, class: &Value, body: &Value) -> Value {
     let annotations = fields(&class["metadata"]["annotations"]).filter(|(key, _)| key.ends_with("/is-default-class"));
-    let annotations: Value = annotations.map(|(key, value)| (key, value.clone())).collect();
-    let metadata = json!({"name": class["metadata"]["name"], "labels": {TENANT: rules.tenant.as_str()}, "annotations": annotations});
-    let mut mirror = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata});
+    let mut mirror = marks::blank(&rules.tenant, kind, "", text(&class["metadata"]["name"]));
+    mirror["metadata"]["annotations"] = annotations.map(|(key, value)| (key, value.clone())).collect();
     overlay(&mut mirror, body);
     sent::seal_all(&mut mirror);
     mirror

@@ -33,11 +33,9 @@ pub fn is_custom(kind: &Kind) -> bool {
 
 pub fn declare(kinds: impl Iterator<Item = Kind>) -> Declaration {
     let right = |place, verbs| Right::to(place, verbs, DEFINITION.resource());
-    let declaration = Declaration::new(INSTALLATION, DEFINITION, reconcile).during_term(async |cx: &Context| {
-        join_all(cx.settings.offers.named_kinds().filter(is_custom).map(|kind| follow(cx, kind))).await;
-    });
-    let declaration =
-        declaration.puts_in_place(|cx, _| cx.settings.offers.named_kinds().filter(is_custom).map(key).collect());
+    let declaration = Declaration::new(INSTALLATION, DEFINITION, reconcile)
+        .puts_in_place(|cx, _| keys(cx).collect())
+        .during_term(watch);
     kinds.filter(is_custom).fold(declaration, |declaration, kind| {
         declaration
             .needs(right(Place::Super, "get list watch").named(&kind.resource()))
@@ -46,14 +44,13 @@ pub fn declare(kinds: impl Iterator<Item = Kind>) -> Declaration {
     })
 }
 
-fn key(kind: Kind) -> Key {
-    Key::new(INSTALLATION, DEFINITION, "", kind.resource())
+fn keys(cx: &Context) -> impl Iterator<Item = Key> {
+    cx.settings.offers.named_kinds().filter(is_custom).map(|it| Key::new(INSTALLATION, DEFINITION, "", it.resource()))
 }
 
-async fn follow(cx: &Context, kind: Kind) {
-    let (name, key) = (kind.resource(), key(kind));
-    join_all([&cx.super_, &cx.tenant].map(|cluster| one_object::wake_on(cx, cluster, DEFINITION, "", &name, &key)))
-        .await;
+async fn watch(cx: &Context) {
+    let watch = async |cluster, key: Key| one_object::wake_on(cx, cluster, DEFINITION, "", &key.name, &key).await;
+    join_all(keys(cx).flat_map(|key| [watch(&cx.super_, key.clone()), watch(&cx.tenant, key)])).await;
 }
 
 async fn reconcile(job: &Job) -> Result {

@@ -5,8 +5,7 @@ use crate::api::{Kind, Offered};
 use crate::sync::rights::Right;
 use crate::sync::{Declaration, Job, Place, Result, Watch, up};
 use crate::translate::json::{each_mut, put, take};
-use crate::translate::marks;
-use crate::translate::{Rules, sent};
+use crate::translate::{Rules, marks, sent};
 use serde_json::{Value, json};
 
 /// In the place of a class's controller. One of the real name in the tenant would act on the mirror too.
@@ -40,12 +39,8 @@ pub fn hazard(kind: Kind) -> Option<&'static str> {
 
 async fn reconcile(job: &Job) -> Result {
     let has_status = job.cx.settings.offers.mirrored.iter().any(|it| it.kind == job.key.kind && it.has_status);
-    up::mirror(
-        job,
-        |_, known| marks::has_come_up(known),
-        |rules, source| mirror(rules, job.key.kind, source, has_status),
-    )
-    .await
+    let desired = |rules: &Rules, source: &Value| mirror(rules, job.key.kind, source, has_status);
+    up::mirror(job, |_, known| marks::has_come_up(known), desired).await
 }
 
 fn mirror(rules: &Rules, kind: Kind, source: &Value, has_status: bool) -> Value {

@@ -92,7 +92,11 @@ impl Inspect for Snapshots {
     }
 
     fn anchor<'a>(&self, snapshot: &'a Value) -> Option<Anchor<'a>> {
-        let consequence = "if it was synced, its data stays with the old copy";
+        // Release a278b68 could sync a snapshot without giving it the finalizer.
+        let consequence = match data::has_finalizer(snapshot, DATA.finalizer) {
+            true => "its data stays with the old copy",
+            false => "if it was synced, its data stays with the old copy",
+        };
         was_taken(snapshot).then_some(Anchor { tied_by: None, is_deleted: false, consequence })
     }
 }

@@ -83,13 +83,11 @@ pub fn admit(rules: &Rules, namespace: Option<&str>, spec: &Value) -> Result<Own
     if text(&spec["secretName"]).starts_with(OWN_PREFIX) {
         return Err(Refusal(secret_refusal(text(&spec["secretName"]))));
     }
-    list(&spec["dnsNames"]).iter().chain(list(&spec["commonName"])).map(text).try_fold(
-        Ownership::Certain,
-        |all, host| {
-            let ownership = ownership(rules, namespace, &host.to_ascii_lowercase());
-            Ok(all.max(ownership.ok_or_else(|| Refusal(host_refusal(rules, host)))?))
-        },
-    )
+    let mut hosts = list(&spec["dnsNames"]).iter().chain(list(&spec["commonName"])).map(text);
+    hosts.try_fold(Ownership::Certain, |all, host| {
+        let ownership = ownership(rules, namespace, &host.to_ascii_lowercase());
+        Ok(all.max(ownership.ok_or_else(|| Refusal(host_refusal(rules, host)))?))
+    })
 }
 
 /// The tenant's own definition may let a field have any shape, and none may pass unread.

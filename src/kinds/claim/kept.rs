@@ -48,18 +48,13 @@ pub async fn behind(job: &Job, stand_in: &str, only_in: Option<&str>) -> Result<
     let namespaces = namespaces.filter_map(|copy| Some(super_namespace::origin(cx, &copy)?.name));
     let list = async |namespace: String| {
         let copies = cx.super_.list(Kind::CLAIM, &cx.rules.tenant.namespace(&namespace), &[]).await?;
-        Ok::<_, Error>(holders(cx, &namespace.into(), copies.into_iter().map(Rc::new), stand_in))
+        Ok::<_, Error>(holders(cx, &namespace.into(), copies.into_iter().map(Rc::new).collect(), stand_in))
     };
     let wanted = namespaces.filter(|name| only_in.is_none_or(|only| only == name));
     futures::stream::iter(wanted).map(list).buffered(LISTS_AT_ONCE).try_concat().await
 }
 
-fn holders(
-    cx: &Context,
-    namespace: &Arc<str>,
-    copies: impl IntoIterator<Item = Rc<Object>>,
-    stand_in: &str,
-) -> Vec<Holder> {
+fn holders(cx: &Context, namespace: &Arc<str>, copies: Vec<Rc<Object>>, stand_in: &str) -> Vec<Holder> {
     let ours = |copy: &Rc<Object>| !copy.deleting && marks::origin(&cx.rules.tenant, Kind::CLAIM, copy).is_some();
     let holders = copies.into_iter().filter(ours).filter_map(|copy| Holder::new(namespace, copy).ok());
     holders.filter(|holder| translate::stand_in_behind(&holder.value) == stand_in).collect()

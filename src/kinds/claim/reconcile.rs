@@ -182,9 +182,8 @@ async fn create(claims: &Claims, job: &Job, original: Object, value: &Value) -> 
     if !mounts::has_pod(claims, job)? {
         put(at(&mut desired.copy, "metadata/annotations"), translate::UNUSED, "true".into());
     }
-    down::send(job, &Pair { original: Rc::new(original), value, copy: None }, &desired, Splitting::LOOSE)
-        .await
-        .map(drop)
+    let pair = Pair { original: Rc::new(original), value, copy: None };
+    down::send(job, &pair, &desired, Splitting::LOOSE).await.map(drop)
 }
 
 async fn follow(claims: &Claims, job: &Job, mut pair: Pair) -> Result {
@@ -254,13 +253,8 @@ async fn release(claims: &Claims, job: &Job, original: &Object, value: &Value) -
 async fn report_lost(job: &Job, original: &Object, value: &Value, stand_in: Option<Object>) -> Result {
     slot::require_no_copy(job, &original.uid).await?;
     job.cx.pairing.confirm_both().await?;
-    report::event(
-        job,
-        original,
-        Reason::ClaimLost,
-        "The claim's volume is gone from the super cluster; a new claim gets a new, empty one",
-    )
-    .await;
+    let message = "The claim's volume is gone from the super cluster; a new claim gets a new, empty one";
+    report::event(job, original, Reason::ClaimLost, message).await;
     // Until the claim names it, the stand-in is the only record that it has had a volume.
     let is_its_own = |volume: &Object| volume.value().is_ok_and(|it| it["spec"]["claimRef"]["uid"] == *original.uid);
     kept::remove_stand_in(job, stand_in.filter(|it| is_its_own(it) && !translate::volume_name(value).is_empty())).await

@@ -49,10 +49,8 @@ pub async fn show_bound(job: &Job, claim: &Value, copy: &Value) -> Result {
     // A claim that named its volume before that existed waits for the binder's next round, unless it changes.
     let is_overlooked = live["status"]["phase"] == "Bound" && !translate::volume_name(claim).is_empty();
     if is_bound || is_overlooked {
-        write::converge(job, job.originals(Kind::CLAIM), Part::Status, claim, |claim| {
-            translate::with_status(claim, copy)
-        })
-        .await?;
+        let plan = |claim: &Value| translate::with_status(claim, copy);
+        write::converge(job, job.originals(Kind::CLAIM), Part::Status, claim, plan).await?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::{grant, mirror, route, translate};
 use crate::api::Kind;
 use crate::engine::Key;
-use crate::kinds::{custom, guard};
+use crate::kinds::{custom, guard, ingress};
 use crate::sync::{Context, Declaration, Offers, Place, Seen};
 
 pub use super::translate::GROUP;
@@ -22,13 +22,8 @@ pub fn declare(offers: &Offers) -> Vec<Declaration> {
             declarations.push(grant::declare(offered));
         } else if is_route(offered.kind) {
             let routes = custom::declare_with(offered, route::reconcile, route::Routes).guarded_by(super::guard::rules);
-            declarations.push(match translate::has_hosts(offered.kind) {
-                true => routes.objects_to(|policy| {
-                    let objection = "a tenant could claim any host. Name the tenant's own with --ingress-domain";
-                    policy.ingress_domains.is_empty().then_some(objection)
-                }),
-                false => routes,
-            });
+            let has_hosts = translate::has_hosts(offered.kind);
+            declarations.push(if has_hosts { routes.objects_to(ingress::lacks_domains) } else { routes });
         }
     }
     declarations

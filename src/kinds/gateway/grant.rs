@@ -1,16 +1,12 @@
 //! ReferenceGrants. The super cluster's controller enforces their copies, so a route needs one just as it would here.
 
+use super::translate::SPLITTING;
 use crate::api::{Kind, Offered};
 use crate::sync::inspect::ByTranslation;
 use crate::sync::{Declaration, Job, Result, down};
 use crate::translate::json::{each_mut, text};
-use crate::translate::pieces::Splitting;
 use crate::translate::{Desired, Rules, marks, sent};
 use serde_json::Value;
-
-/// Who may refer, and to what, change together.
-const SPLITTING: Splitting =
-    Splitting { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Splitting::LOOSE };
 
 pub fn declare(offered: &Offered) -> Declaration {
     Declaration::down(offered.kind, reconcile, ByTranslation(|rules, kind, grant| Some(desired(rules, kind, grant))))

@@ -3,7 +3,7 @@
 use crate::api::Kind;
 use crate::engine::{Flow, Key, Priority};
 use crate::sync::rights::{READ, Right};
-use crate::sync::{Context, Declaration, Job, Named, Place, Result, Watch, one_object, up, write};
+use crate::sync::{Context, Declaration, Job, Named, Offers, Place, Result, Watch, one_object, up, write};
 use crate::translate::json::{at, items, put, text};
 use crate::translate::policy::is_under;
 use crate::translate::{Rules, marks, sent};
@@ -23,9 +23,9 @@ pub fn declare(kind: Kind, gateways: &[Named]) -> Declaration {
         .after_list(Place::Tenant, kind, |cx, _, _| keys(cx).for_each(|key| cx.queue.add(key, Priority::Background)))
         .puts_in_place(|cx, _| keys(cx).collect())
         .during_term(async |cx: &Context| {
-            let follow =
+            let watch =
                 async |key: Key| one_object::wake_on(cx, &cx.super_, key.kind, &key.namespace, &key.name, &key).await;
-            join_all(keys(cx).map(follow)).await;
+            join_all(keys(cx).map(watch)).await;
         })
         .needs(Right::to(Place::Tenant, "get list watch create update delete", kind.resource()))
         .needs(Right::to(Place::Tenant, "update", kind.resource() + "/status"))
@@ -36,11 +36,8 @@ pub fn declare(kind: Kind, gateways: &[Named]) -> Declaration {
 }
 
 fn keys(cx: &Context) -> impl Iterator<Item = Key> {
-    let offers = &cx.settings.offers;
-    offers
-        .gateways
-        .iter()
-        .filter_map(|(namespace, name)| Some(Key::up(offers.gateway_kind?, namespace.as_str(), name.as_str())))
+    let Offers { gateways, gateway_kind, .. } = &cx.settings.offers;
+    gateways.iter().filter_map(|(namespace, name)| Some(Key::up((*gateway_kind)?, &**namespace, &**name)))
 }
 
 async fn reconcile(job: &Job) -> Result {

@@ -8,14 +8,9 @@ use crate::sync::inspect::{Inspect, State, Survey};
 use crate::sync::write::Part;
 use crate::sync::{Caches, Job, Named, Offers, Result, both, report, up};
 use crate::translate::event::Reason;
-use crate::translate::pieces::Splitting;
 use crate::translate::{Rules, marks, sent};
 use async_trait::async_trait;
 use serde_json::Value;
-
-/// A rule never arrives without the hosts and Gateways that it is meant for.
-const SPLITTING: Splitting =
-    Splitting { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Splitting::LOOSE };
 
 pub async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
     let (cx, offers) = (&*job.cx, &job.cx.settings.offers);
@@ -26,7 +21,7 @@ pub async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
     let refusal = match translate::desired(&cx.rules, job.key.kind, &open, &pair.value, live.as_ref()) {
         Some(Ok(desired)) => {
             let held = finalizer::hold(job, &mut pair).await?;
-            let sent = down::send(job, &pair, &desired, SPLITTING).await;
+            let sent = down::send(job, &pair, &desired, translate::SPLITTING).await;
             let copy = sent.as_ref().ok().cloned().or(live).unwrap_or_default();
             let shown = show(job, &pair, &open, &copy, sent.is_ok()).await;
             return both(held, both(sent.map(drop), shown));
@@ -34,10 +29,8 @@ pub async fn reconcile(orphaning: &Orphaning, job: &Job) -> Result {
         Some(Err(refusal)) => Some(refusal.0),
         None => translate::gateways(&pair.value).find(|gateway| !is_own(gateway)).map(|(namespace, name)| {
             let allowed = Vec::from_iter(offers.gateways.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
-            format!(
-                "This cluster has no Gateway {namespace}/{name}: the operator allows {} (--allow-gateway)",
-                allowed.join(" or ")
-            )
+            let allowed = allowed.join(" or ");
+            format!("This cluster has no Gateway {namespace}/{name}: the operator allows {allowed} (--allow-gateway)")
         }),
     };
     if let Some(refusal) = refusal {

@@ -4,10 +4,15 @@ use crate::api::Kind;
 use crate::sync::Named;
 use crate::translate::exposure::{self, IfRevoked};
 use crate::translate::json::{at, items, put, retain, take, text};
+use crate::translate::pieces::Splitting;
 use crate::translate::{Desired, Refusal, Rules, marks};
 use serde_json::Value;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
+
+/// A route's rule never arrives without its hosts and Gateways, nor a grant's `from` without its `to`.
+pub const SPLITTING: Splitting =
+    Splitting { needs: |piece, other| piece.is_in_spec() && other.is_in_spec(), ..Splitting::LOOSE };
 
 pub fn has_hosts(kind: Kind) -> bool {
     !matches!(kind.0.plural, "tcproutes" | "udproutes")

@@ -9,6 +9,7 @@ use crate::sync::inspect::{Inspect, State, Survey};
 use crate::sync::rights::Right;
 use crate::sync::{Context, Declaration, Place, References, Seen, referenced};
 use crate::translate::marks::Marks;
+use crate::translate::policy::Policy;
 use crate::translate::{Rules, sent};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -21,11 +22,14 @@ pub fn declare(_: &Offered) -> Vec<Declaration> {
         .wakes(Place::Tenant, Kind::INGRESS_CLASS, class_changed)
         .wakes(Place::Super, Kind::INGRESS_CLASS, class_changed)
         .needs(Right::to(Place::Tenant, "update", Kind::INGRESS.resource() + "/status"))
-        .objects_to(|policy| {
-            let objection = "a tenant could claim any host. Name the tenant's own with --ingress-domain";
-            policy.ingress_domains.is_empty().then_some(objection)
-        });
+        .objects_to(lacks_domains);
     vec![ingresses, class::declare_ingress()]
+}
+
+/// The objection to any kind that names hosts.
+pub fn lacks_domains(policy: &Policy) -> Option<&'static str> {
+    let objection = "a tenant could claim any host. Name the tenant's own with --ingress-domain";
+    policy.ingress_domains.is_empty().then_some(objection)
 }
 
 fn class_changed(cx: &Context, seen: &Seen<'_>) {
@@ -42,18 +46,14 @@ struct Ingresses;
 #[async_trait(?Send)]
 impl Inspect for Ingresses {
     fn is_outdated(&self, rules: &Rules, _: Kind, original: &Value, copy: &Value) -> bool {
-        translate::desired_over(rules, original, Some(copy)).is_ok_and(|desired| sent::is_outdated(copy, &desired.copy))
+        translate::desired(rules, original, Some(copy)).is_ok_and(|desired| sent::is_outdated(copy, &desired.copy))
     }
 
     fn obstacle(&self, rules: &Rules, original: &Value) -> Option<(State, String)> {
-        translate::desired(rules, original).err().map(|refusal| (State::Refused, refusal.0))
+        translate::desired(rules, original, None).err().map(|refusal| (State::Refused, refusal.0))
     }
 
-    async fn keep_copied(
-        &self,
-        survey: &Survey<'_>,
-        originals: &mut Vec<Object>,
-    ) -> std::result::Result<(), api::Error> {
+    async fn keep_copied(&self, survey: &Survey<'_>, originals: &mut Vec<Object>) -> Result<(), api::Error> {
         let mut mirrors = survey.tenant.list(Kind::INGRESS_CLASS, "", &[]).await?;
         mirrors.retain(|class| Marks::of(class).belong_to(&survey.rules.tenant));
         let has_mirror = |ingress: Value| mirrors.iter().any(|class| *class.name == *translate::class(&ingress));

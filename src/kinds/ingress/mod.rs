@@ -5,4 +5,4 @@ mod guard;
 mod reconcile;
 mod translate;
 
-pub use declare::declare;
+pub use declare::{declare, lacks_domains};

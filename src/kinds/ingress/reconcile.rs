@@ -27,11 +27,11 @@ pub async fn reconcile(job: &Job) -> Result {
         return if pair.copy.is_some() { retire(job, &pair).await } else { Ok(()) };
     }
     let live = pair.copy_value()?;
-    match translate::desired_over(&job.cx.rules, &pair.value, live.as_ref()) {
+    match translate::desired(&job.cx.rules, &pair.value, live.as_ref()) {
         Ok(mut desired) => {
             certificate::ingress::screen(&job.cx, &mut desired).await?;
-            down::bring_status(job, &pair, down::send(job, &pair, &desired, translate::SPLITTING).await, Part::Status)
-                .await
+            let sent = down::send(job, &pair, &desired, translate::SPLITTING).await;
+            down::bring_status(job, &pair, sent, Part::Status).await
         }
         Err(refusal) => {
             report::event(job, &pair.original, Reason::PolicyRefused, &refusal.0).await;

@@ -50,13 +50,8 @@ pub fn hostless_refusal(policy: &Policy) -> String {
     format!("An Ingress without a host in each rule is not allowed: hosts must be under {domains} (--ingress-domain)")
 }
 
-/// The copy of an Ingress that has none yet.
-pub fn desired(rules: &Rules, original: &Value) -> Result<Desired, Refusal> {
-    desired_over(rules, original, None)
-}
-
 /// The copy that is to replace `live`.
-pub fn desired_over(rules: &Rules, original: &Value, live: Option<&Value>) -> Result<Desired, Refusal> {
+pub fn desired(rules: &Rules, original: &Value, live: Option<&Value>) -> Result<Desired, Refusal> {
     admit_hosts(rules, original)?;
     let mut copy = marks::draft(&rules.tenant, Kind::INGRESS, original);
     take(at(&mut copy, "metadata/annotations"), CLASS_ANNOTATION);
@@ -78,7 +73,7 @@ mod tests {
     fn every_host_must_be_under_the_domain() {
         let mut rules = Rules::example();
         rules.policy.ingress_domains = vec!["acme.example".into()];
-        let allowed = |spec: Value| desired(&rules, &json!({"spec": spec})).is_ok();
+        let allowed = |spec: Value| desired(&rules, &json!({"spec": spec}), None).is_ok();
         assert!(allowed(json!({"rules": [{"host": "acme.example"}, {"host": "*.acme.example"}]})));
         assert!(!allowed(json!({"rules": [{"host": "notacme.example"}]})));
         assert!(!allowed(json!({"rules": [{"host": "acme.example"}, {}]})));

@@ -147,11 +147,6 @@ async fn admit(budget: &Budget, cx: &Context, key: &Key, write: Write<'_>, inten
         let entries = amounts.iter().filter(|(name, _)| lacking.contains(name));
         Vec::from_iter(entries.map(|(name, amount)| format!("{name}={}", format_for_people(*amount)))).join(",")
     };
-    let (asked, most) = (listed(&cost), listed(limits));
-    refuse(
-        403,
-        format!(
-            "{REFUSAL}, requested: {asked}, limited: {most} for all namespaces. It goes in its turn, when there is room"
-        ),
-    )
+    let amounts = format!("requested: {}, limited: {} for all namespaces", listed(&cost), listed(limits));
+    refuse(403, format!("{REFUSAL}, {amounts}. It goes in its turn, when there is room"))
 }

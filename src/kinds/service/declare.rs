@@ -47,13 +47,11 @@ struct Inspector;
 
 impl Inspect for Inspector {
     fn is_outdated(&self, rules: &Rules, _: Kind, original: &Value, copy: &Value) -> bool {
-        sent::is_outdated(copy, &translate::desired_over(rules, original, Some(copy)).copy)
+        sent::is_outdated(copy, &translate::desired(rules, original, Some(copy)).copy)
     }
 
     fn shortfall(&self, rules: &Rules, original: &Value, copy: &Value) -> Option<String> {
-        translate::desired_over(rules, original, Some(copy))
-            .removed
-            .into_iter()
-            .find(|it| it.starts_with(translate::CLOSED))
+        let removed = translate::desired(rules, original, Some(copy)).removed;
+        removed.into_iter().find(|it| it.starts_with(translate::CLOSED))
     }
 }

@@ -31,7 +31,7 @@ async fn sync(services: &Services, job: &Job) -> Result {
     let pair = if is_api(&job.key) { api_pair(job).await? } else { down::pair(job, true).await? };
     let Some(mut pair) = pair else { return Ok(()) };
     let live = pair.copy_value()?;
-    let desired = translate::desired_over(&job.cx.rules, &pair.value, live.as_ref());
+    let desired = translate::desired(&job.cx.rules, &pair.value, live.as_ref());
     if live.as_ref().is_some_and(|live| translate::needs_new_copy(&pair.value, &desired.copy, live)) {
         return down::withdraw(job, &pair).await;
     }

@@ -31,14 +31,8 @@ pub const SPLITTING: Splitting = Splitting {
     ..Splitting::LOOSE
 };
 
-/// The copy of a Service that has none yet.
-#[cfg(test)]
-pub fn desired(rules: &Rules, original: &Value) -> Desired {
-    desired_over(rules, original, None)
-}
-
 /// The copy that is to replace `live`, without the addresses that a cluster allocates. [`Request::apply`] adds those.
-pub fn desired_over(rules: &Rules, original: &Value, live: Option<&Value>) -> Desired {
+pub fn desired(rules: &Rules, original: &Value, live: Option<&Value>) -> Desired {
     let mut copy = marks::draft(&rules.tenant, Kind::SERVICE, original);
     let mut removed = Vec::new();
     if own_family(original) == Some(IPV6) {
@@ -318,14 +312,14 @@ mod tests {
             ("spec.ipFamilies[0]: Invalid value: not configured", json!([[IPV4], ["10.0.0.1"]])),
         ] {
             let request = Request::default().after(refusal, &original).unwrap();
-            let spec = &request.apply(&desired(&Rules::example(), &original).copy, &original)["spec"];
+            let spec = &request.apply(&desired(&Rules::example(), &original, None).copy, &original)["spec"];
             assert_eq!(json!([spec["ipFamilies"], spec["clusterIPs"]]), expected, "{refusal}");
         }
     }
 
     #[test]
     fn only_the_tenants_change_of_family_costs_a_copy_its_address() {
-        let target = |original: &Value| desired(&Rules::example(), original).copy;
+        let target = |original: &Value| desired(&Rules::example(), original, None).copy;
         let copy_of = |original: &Value, at: &Value| Request::default().apply(&target(original), at);
         let (four, mut six) = (service("10.0.0.1", 30001), service("fd00::1", 30001));
         assert!(needs_new_copy(&six, &target(&six), &copy_of(&four, &four)));
@@ -340,7 +334,7 @@ mod tests {
     #[test]
     fn each_refused_address_is_given_up_alone() {
         let original = service("10.0.0.1", 30001);
-        let copy = desired(&Rules::example(), &original).copy;
+        let copy = desired(&Rules::example(), &original, None).copy;
         assert_eq!(Request::default().apply(&copy, &original)["spec"], original["spec"]);
         let second = Request::default().after("spec.clusterIPs: Invalid value", &original).unwrap();
         assert_eq!(
@@ -356,14 +350,14 @@ mod tests {
         let ports = json!([{"nodePort": 30001}, {"nodePort": 3000}, {"nodePort": 30003}]);
         let original = json!({"metadata": {"annotations": {NODE_PORTS: "junk,30001=31000"}}, "spec": {"type": "NodePort", "ports": ports}});
         let request = Request::default().after("spec.ports[2].nodePort: Invalid value", &original).unwrap();
-        let body = request.apply(&desired(&Rules::example(), &original).copy, &original);
+        let body = request.apply(&desired(&Rules::example(), &original, None).copy, &original);
         assert_eq!(body["spec"]["ports"], json!([{"nodePort": 31000}, {"nodePort": 3000}, {}]));
     }
 
     #[test]
     fn only_the_tenants_change_of_class_replaces_a_load_balancer() {
         let balancer = |class: Value| json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": class}});
-        let target = |original: &Value| desired(&Rules::example(), original).copy;
+        let target = |original: &Value| desired(&Rules::example(), original, None).copy;
         let (first, second) = (balancer("a".into()), balancer("b".into()));
         let mut copy = target(&first);
         copy["spec"]["loadBalancerClass"] = "the webhook's".into();
@@ -374,7 +368,7 @@ mod tests {
     #[test]
     fn other_addresses_are_no_reason_to_write_but_a_changed_node_port_is() {
         let original = service("10.0.0.1", 30001);
-        let target = desired(&Rules::example(), &original).copy;
+        let target = desired(&Rules::example(), &original, None).copy;
         let live = Request::default().apply(&target, &service("10.9.9.9", 32000));
         assert_eq!(sent::merge(&live, &target), live);
         assert_eq!(
@@ -383,7 +377,8 @@ mod tests {
         );
 
         let changed = service("10.0.0.1", 30002);
-        let next = Request::default().apply(&sent::merge(&live, &desired(&Rules::example(), &changed).copy), &changed);
+        let next =
+            Request::default().apply(&sent::merge(&live, &desired(&Rules::example(), &changed, None).copy), &changed);
         assert_eq!(next["spec"], service("10.9.9.9", 30002)["spec"]);
     }
 

@@ -20,14 +20,8 @@ pub async fn reconcile(of_pods: &Counts<IpAddr>, job: &Job) -> Result {
     let pair = if job.key.kind == Kind::ENDPOINT_SLICE { slice_pair(job).await? } else { endpoints_pair(job).await? };
     let Some(pair) = pair else { return Ok(()) };
     let (allowed, lookup) = allowed_addresses(of_pods, job, &pair).await?;
-    let sent = down::send(
-        job,
-        &pair,
-        &translate::desired(&job.cx.rules, job.key.kind, &pair.value, &allowed),
-        Splitting::LOOSE,
-    )
-    .await;
-    both(sent.map(drop), lookup)
+    let desired = translate::desired(&job.cx.rules, job.key.kind, &pair.value, &allowed);
+    both(down::send(job, &pair, &desired, Splitting::LOOSE).await.map(drop), lookup)
 }
 
 async fn slice_pair(job: &Job) -> Result<Option<Pair>> {

@@ -1,7 +1,7 @@
 //! Reserves a Service's addresses, while the tenant's API server waits. Any replica does this.
 
 use super::record;
-use super::wish::{self, Share, Wish};
+use super::wish::{self, Portion, Wish};
 use crate::api::{self, Cluster, Kind, Object, Write};
 use crate::engine::Key;
 use crate::kinds::service::api_server::is_api;
@@ -159,8 +159,8 @@ impl Attempt<'_> {
     /// A dry run would not tell: it checks neither a node port's range nor whether a ClusterIP is free.
     async fn fit(&self, held: &Value) -> Result<Option<Value>, Admission> {
         let metadata = json!({"name": TRIAL_NAME, "labels": {TENANT: self.cx.rules.tenant.as_str()}});
-        for share in Share::ALL {
-            let trial = json!({"metadata": metadata, "spec": self.wish.trial(held, share)});
+        for portion in Portion::ALL {
+            let trial = json!({"metadata": metadata, "spec": self.wish.trial(held, portion)});
             let refusal =
                 self.tenant.write(Kind::SERVICE, TRIAL_NAMESPACE, TRIAL_NAME, Write::Create(&trial)).await.err();
             let Some(refusal) = refusal else { break };
@@ -170,7 +170,7 @@ impl Attempt<'_> {
             } else if is_taken(message) {
                 return if self.wish.is_explicit { Err(Admission::Unchanged) } else { Ok(None) };
             } else if message.contains("metadata.name") {
-                let spec = self.wish.granted(&self.service["spec"], held, share);
+                let spec = self.wish.granted(&self.service["spec"], held, portion);
                 if spec != self.service["spec"] || self.wish.is_explicit {
                     return Ok(Some(spec));
                 }

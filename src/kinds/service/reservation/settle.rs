@@ -95,8 +95,7 @@ fn account(job: &Job, reservation: &Object) -> Key {
 }
 
 async fn delete(budget: &Budget, job: &Job, cache: &Cache, held: &Object) -> Result {
-    cache.doubt(&held.namespace, &held.name);
-    job.cx.super_.delete_unchanged(Kind::SERVICE, held).await?;
+    cache.delete_unchanged(held).await?;
     if cache.peek(&held.namespace, &held.name).is_some_and(|known| known.uid == held.uid) {
         budget.forget(&job.cx, &account(job, held));
     }

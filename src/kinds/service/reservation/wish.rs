@@ -81,12 +81,12 @@ pub fn of(service: &Value, old: &Value) -> Option<Wish> {
 
 /// How much of a reservation a Service takes. The tenant's ranges need not hold all of it.
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct Portion {
     pub ips: usize,
     pub node_ports: bool,
 }
 
-impl Share {
+impl Portion {
     /// The best first.
     pub const ALL: [Self; 4] = [
         Self { ips: 2, node_ports: true },
@@ -97,15 +97,15 @@ impl Share {
 }
 
 impl Wish {
-    /// The `spec` of the tenant's Service, with a share of the addresses in the reservation's `held` spec.
-    pub fn granted(&self, spec: &Value, held: &Value, share: Share) -> Value {
+    /// The `spec` of the tenant's Service, with a portion of the addresses in the reservation's `held` spec.
+    pub fn granted(&self, spec: &Value, held: &Value, portion: Portion) -> Value {
         let mut spec = spec.clone();
-        let ips = Vec::from_iter(items(&held["clusterIPs"]).iter().take(share.ips).cloned());
+        let ips = Vec::from_iter(items(&held["clusterIPs"]).iter().take(portion.ips).cloned());
         if let Some(first) = ips.first().filter(|_| self.needs_ip && ips.len() >= items(&spec["clusterIPs"]).len()) {
             put(&mut spec, "clusterIP", first.clone());
             put(&mut spec, "clusterIPs", ips.into());
         }
-        for (target, port) in self.targets.iter().zip(items(&held["ports"])).filter(|_| share.node_ports) {
+        for (target, port) in self.targets.iter().zip(items(&held["ports"])).filter(|_| portion.node_ports) {
             let (holder, field) = match target {
                 Some(Target::Port(index)) => (array(at(&mut spec, "ports")).get_mut(*index), "nodePort"),
                 Some(Target::HealthCheck) => (Some(&mut spec), "healthCheckNodePort"),
@@ -117,10 +117,10 @@ impl Wish {
     }
 
     /// The spec of a Service that asks the tenant for just the addresses that [`Self::granted`] adds.
-    pub fn trial(&self, held: &Value, share: Share) -> Value {
+    pub fn trial(&self, held: &Value, portion: Portion) -> Value {
         let all = (0..self.targets.len()).zip(&self.targets).map(|(index, it)| it.map(|_| Target::Port(index)));
         let itself = Self { spec: Value::Null, targets: all.collect(), ..*self };
-        itself.granted(&self.spec, held, share)
+        itself.granted(&self.spec, held, portion)
     }
 }
 
@@ -145,7 +145,7 @@ mod tests {
         for (port, number) in array(&mut held["ports"]).iter_mut().zip(31000..) {
             port["nodePort"] = node_port(port, "nodePort").unwrap_or(number).into();
         }
-        Some(wish.granted(&new, &held, Share::ALL[0]))
+        Some(wish.granted(&new, &held, Portion::ALL[0]))
     }
 
     #[test]

@@ -70,7 +70,7 @@ fn move_ranges_into_spec(copy: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kinds::service::translate::{desired, desired_over};
+    use crate::kinds::service::translate::desired;
     use crate::translate::Rules;
     use serde_json::json;
 
@@ -88,17 +88,16 @@ mod tests {
         for (field, expected) in
             [(Value::Null, json!(["10.0.0.0/8", "192.0.2.0/24"])), (json!(["10.1.0.0/16"]), json!(["10.1.0.0/16"]))]
         {
-            let desired = desired(&Rules::example(), &balancer(annotations.clone(), field));
+            let desired = desired(&Rules::example(), &balancer(annotations.clone(), field), None);
             assert_eq!((&desired.copy["spec"][RANGES], desired.removed.len()), (&expected, 0));
         }
     }
 
     #[test]
     fn an_unknown_annotation_leaves_no_load_balancer() {
-        let serving = desired(&Rules::example(), &balancer(json!({}), Value::Null)).copy;
+        let serving = desired(&Rules::example(), &balancer(json!({}), Value::Null), None).copy;
         for live in [None, Some(&serving)] {
-            let desired =
-                desired_over(&Rules::example(), &balancer(json!({POOL: "office"}), json!(["10.0.0.0/8"])), live);
+            let desired = desired(&Rules::example(), &balancer(json!({POOL: "office"}), json!(["10.0.0.0/8"])), live);
             assert_eq!(desired.copy["spec"], json!({"type": "ClusterIP"}));
             assert!(matches!(&desired.removed[..], [only] if only.contains(POOL) && only.contains("no load balancer")));
         }
@@ -108,7 +107,7 @@ mod tests {
     fn the_tenants_own_controller_keeps_the_node_ports_and_hears_nothing() {
         let mut own = balancer(json!({POOL: "office"}), Value::Null);
         own["spec"]["loadBalancerClass"] = "own.example/lb".into();
-        let desired = desired(&Rules::example(), &own);
+        let desired = desired(&Rules::example(), &own, None);
         assert_eq!(desired.copy["spec"], json!({"type": "NodePort", "externalTrafficPolicy": "Local"}));
         assert_eq!(desired.removed, [""; 0]);
     }
