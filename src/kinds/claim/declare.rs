@@ -5,7 +5,6 @@ use super::reconcile::{copy_changed, reconcile};
 use super::state::Claims;
 use super::{dependency, guard, kept, mounts, translate};
 use crate::api::Kind;
-use crate::engine::{Key, Priority};
 use crate::sync::inspect::{Anchor, Fit, Inspect, State};
 use crate::sync::rights::Right;
 use crate::sync::{Context, Declaration, Dependency, Job, Place, Seen};
@@ -21,11 +20,6 @@ pub fn declare(claims: &'static Claims) -> Declaration {
         .wakes(Place::Copies, Kind::CLAIM, kept::wake_successor)
         .on_change(Place::Copies, Kind::CLAIM, move |cx, seen, change| copy_changed(claims, cx, seen, change))
         .on_change(Place::Copies, Kind::POD, move |cx, seen, change| mounts::pod_changed(claims, cx, seen, change))
-        .after_list(Place::Tenant, Kind::VOLUME, |cx, _, _| {
-            for claim in cx.caches.originals(Kind::CLAIM).all() {
-                cx.queue.add(Key::down(Kind::CLAIM, claim.namespace.clone(), claim.name.clone()), Priority::Background);
-            }
-        })
         .needs(Right::to(Place::Tenant, "update", "persistentvolumeclaims persistentvolumeclaims/status"))
         .needs(Right::to(Place::Super, "patch", "persistentvolumes"))
 }

@@ -17,7 +17,7 @@ pub fn declare(services: &'static Services) -> Declaration {
     let (directory, uncopied) = (&services.directory, lasting(Uncopied::default()));
     let changed = move |cx: &Context, seen: &Seen<'_>, change: &Change<'_>| {
         services.released.changed(change);
-        dependency::changed(uncopied, cx, seen.key(Flow::Down));
+        dependency::changed(uncopied, directory, cx, seen.key(Flow::Down));
     };
     // A refused Service leaves its reservation where there may be no other.
     let demand = Demand::OriginalsOrAllFor(Feature::ReserveAddresses);
@@ -25,9 +25,9 @@ pub fn declare(services: &'static Services) -> Declaration {
         .watches(Watch { urgency: Urgency::Dns, demand, ..Watch::of(Place::Copies, Kind::SERVICE) })
         .guarded_by(guard::rules)
         .before_pods(Dependency::new(async move |job, pod, gate| dependency::check(uncopied, job, pod, gate).await))
+        .on_change(Place::Copies, Kind::SERVICE, |cx, seen, change| directory.service_changed(cx, seen, change))
         .on_change(Place::Tenant, Kind::SERVICE, changed)
         .on_change(Place::Copies, Kind::SERVICE, changed)
-        .on_change(Place::Copies, Kind::SERVICE, |cx, seen, change| directory.service_changed(cx, seen, change))
         .wakes(Place::Copies, Kind::ENDPOINT_SLICE, leftovers::wake_service)
         .wakes(Place::Tenant, Kind::SERVICE, announce_api)
         .wakes(Place::Copies, Kind::SERVICE, announce_api)

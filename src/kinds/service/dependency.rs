@@ -2,7 +2,7 @@
 //! namespace, whose addresses the kubelet is to put into its variables.
 
 use super::api_server::{api_ip, api_key, is_api};
-use super::reservation::has_copy;
+use super::directory::Directory;
 use crate::api::Kind;
 use crate::engine::Key;
 use crate::sync::{Context, Gate, Job, Result, Waiter};
@@ -15,10 +15,10 @@ use std::sync::Arc;
 #[derive(Default)]
 pub struct Uncopied(RefCell<BTreeSet<(Arc<str>, Arc<str>)>>);
 
-/// Takes in a change to a Service in either cluster.
-pub fn changed(uncopied: &Uncopied, cx: &Context, key: Key) {
+/// Takes in a change to a Service in either cluster, after the directory has.
+pub fn changed(uncopied: &Uncopied, directory: &Directory, cx: &Context, key: Key) {
     let exists = cx.caches.originals(Kind::SERVICE).peek(&key.namespace, &key.name).is_some();
-    if exists && !is_api(&key) && !has_copy(cx, &key) {
+    if exists && !is_api(&key) && directory.copy(&key.namespace, &key.name).is_none() {
         uncopied.0.borrow_mut().insert((key.namespace, key.name));
     } else {
         uncopied.0.borrow_mut().remove(&(key.namespace, key.name));

@@ -30,6 +30,10 @@ pub struct Directory {
 }
 
 impl Directory {
+    pub fn copy(&self, namespace: &str, name: &str) -> Option<Rc<Service>> {
+        self.copies.borrow().get(&(namespace.into(), name.into())).cloned()
+    }
+
     /// The super cluster's slices of a Service, whoever made them.
     pub fn slices(&self, namespace: &str, service: &str) -> Vec<Rc<Object>> {
         let slices = self.slices.get(&(namespace.into(), service.into())).into_iter();
@@ -140,8 +144,7 @@ impl Records for Answers {
             let ports = json!([{"name": "dns", "protocol": "UDP", "port": 53}, {"name": "dns-tcp", "protocol": "TCP", "port": 53}]);
             return Some(Rc::new(json!({"spec": {"clusterIPs": [self.cx.rules.cluster_dns?], "ports": ports}}).into()));
         }
-        let copy = || self.directory.copies.borrow().get(&(namespace.into(), name.into())).cloned();
-        shared::records(&self.cx, namespace, name).map(Rc::new).or_else(copy)
+        shared::records(&self.cx, namespace, name).map(Rc::new).or_else(|| self.directory.copy(namespace, name))
     }
 
     fn slices(&self, namespace: &str, service: &str) -> Vec<Rc<Slice>> {

@@ -13,5 +13,5 @@ mod webhook;
 mod wish;
 
 pub use make::Admission;
-pub use settle::{has_copy, is_in_the_way, settle, wake_holder};
+pub use settle::{is_in_the_way, settle, wake_holder};
 pub use webhook::{Credentials, PATH_PREFIX, declare};

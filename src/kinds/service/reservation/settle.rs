@@ -44,12 +44,6 @@ pub fn wake_holder(cx: &Context, seen: &Seen<'_>) {
     }
 }
 
-/// Whether the cache has something under this Service's name, other than its reservation.
-pub fn has_copy(cx: &Context, key: &Key) -> bool {
-    let is_reservation = |it: &Object| cx.settings.has(Feature::ReserveAddresses) && record::holder(cx, it).is_some();
-    cx.caches.peek_copy(Kind::SERVICE, &key.namespace, &key.name).is_some_and(|object| !is_reservation(&object))
-}
-
 /// Comes before all else in a Service's run, and also with the flag off, for what an earlier run has left.
 pub async fn settle(budget: &Budget, job: &Job) -> Result {
     let original = job.original().await?;
