@@ -120,7 +120,7 @@ impl Holder {
                 if plan(&self.value) == self.value {
                     return Ok(Some(self));
                 }
-                // Marked as the stand-in's, it would be deleted with data that is not its own.
+                // Another copy has the stand-in's data now. With the mark, deleting the stand-in would delete both.
                 if claim.is_none() && latest(&behind(job, &name, None).await?).is_some_and(|it| !it.has_data_of(&self))
                 {
                     tracing::warn!(
@@ -177,7 +177,8 @@ impl Holder {
     /// Points the real volume at this copy, and deletes the `other` that names it. The caller holds [`Claims::moving`].
     async fn take_volume_from(&self, job: &Job, other: &Self) -> Result {
         let cx = &*job.cx;
-        // The syncer may patch volumes and not get them. The version keeps a late request from undoing a later move.
+        // An empty patch reads the version, since the syncer may not get volumes. With that as its precondition,
+        // a request that arrives late cannot undo a later move.
         let version = self.patch_volume(cx, &json!({})).await?.version;
         let (this, that) = (self.confirm(cx).await?, other.confirm(cx).await?);
         let Some(this) = this.filter(|_| that.is_some()) else { return Ok(()) };

@@ -132,7 +132,7 @@ async fn admit(budget: &Budget, cx: &Context, key: &Key, write: Write<'_>, inten
         _ if !excess.is_empty() => Err(excess),
         (Some(original), Intent::Store) => ledger.borrow_mut().request(limits, key, age(&original), cost.clone(), now),
         (Some(original), Intent::DryRun) => ledger.borrow_mut().inquire(limits, key, age(&original), &cost),
-        // A pod's tokens, or a copy under another name. No key of this name could be called, so it only tries again.
+        // A pod's tokens, or a copy under another name. The line could not wake its writer, so it does not join.
         (None, _) => match ledger.borrow_mut().request_last(limits, key, age_of_now(), cost.clone(), now) {
             true => Ok(()),
             false => Err(cost.keys().cloned().collect()),

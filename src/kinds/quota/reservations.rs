@@ -38,7 +38,7 @@ impl Budget {
     }
 
     /// Whether something of this name takes room, which it does before any watch shows it.
-    pub fn has_room(&self, key: &Key) -> bool {
+    pub fn takes_room(&self, key: &Key) -> bool {
         self.ledger.borrow().has_account(key)
     }
 

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 /// A ResourceQuota would be counted, and enforced, by the tenant's own control plane.
 const REPORT: Fixture = Fixture::new(Kind::CONFIG_MAP, "kube-public", "syncer.internal.quota");
-/// One that is held up by something else loses its turn, until it asks again.
+/// A waiter that is called and does not ask for this long is held up by something else, and leaves the line.
 const TURN: Duration = Duration::from_secs(10);
 
 pub fn declare(budget: &'static Budget) -> Declaration {

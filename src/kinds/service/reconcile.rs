@@ -109,7 +109,7 @@ async fn send(services: &Services, job: &Job, pair: &Pair, desired: &Desired) ->
 async fn record_addresses(job: &Job, pair: &mut Pair, copy: &Value) -> Result {
     let mut differences = translate::differences(&pair.value, copy);
     if is_api(&job.key) {
-        // Even if it is the tenant's own: the record is what pins it.
+        // Recorded even if it is the tenant's own address, since only a recorded one is never given up.
         differences[0].1 = translate::cluster_ip(copy).map(str::to_owned);
     }
     let plan = |original: &Value| {

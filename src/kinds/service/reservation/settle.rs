@@ -49,9 +49,9 @@ pub async fn settle(budget: &Budget, job: &Job) -> Result {
     let original = job.original().await?;
     let Some(cache) = slot::cache(job, Kind::SERVICE, original.is_some())? else { return Ok(()) };
     for name in [&*job.key.name, &record::spare_name(&job.key.name)] {
-        // The tenant's watch can be ahead of this one. The copy would then be refused the room that is kept for it.
+        // A Service can be seen before its reservation, and its copy would be refused the room which that holds.
         let is_unseen = cache.peek(&cache.scope.namespace, name).is_none();
-        if is_unseen && budget.has_room(&job.key.sibling(Kind::SERVICE, name)) {
+        if is_unseen && budget.takes_room(&job.key.sibling(Kind::SERVICE, name)) {
             cache.doubt(&cache.scope.namespace, name);
         }
         let found = cache.get(&cache.scope.namespace, name).await?;
@@ -66,14 +66,14 @@ pub async fn settle(budget: &Budget, job: &Job) -> Result {
                 marks::mark(&mut reservation, &job.cx.rules.tenant, Kind::SERVICE, &original);
                 wish::drop_health_check(&mut reservation);
                 let made = write::replace(&cache, Part::Body, &reservation).await;
-                // It must not hold what its copy may not.
+                // A quota has no room for the copy, so the reservation may not keep that room either.
                 if made.as_ref().is_err_and(|error| error.api().is_some_and(api::Error::is_over_quota)) {
                     delete(budget, job, &cache, &held).await?;
                 } else {
                     made?;
                 }
             }
-            // The going of that copy wakes this key.
+            // The addresses stay held until the earlier Service's copy has gone, which wakes this key.
             Fate::MakesWay if name != &*job.key.name && has_earlier_copy(job, &original) => {}
             Fate::Waits if Instant::now() < end && !budget.is_in_excess(&account(job, &held)) => {
                 job.cx.queue.add_at(job.key.clone(), end, Priority::Background);

@@ -21,7 +21,7 @@ pub struct Wish {
     pub needs_ip: bool,
     /// Whether the tenant has named any of the addresses itself.
     pub is_explicit: bool,
-    /// One for each port of the reservation, unless that has none but for form's sake.
+    /// One for each port of the reservation: `None` if it holds no node port, and is there since a Service needs ports.
     targets: Vec<Option<Target>>,
 }
 
