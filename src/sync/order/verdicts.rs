@@ -1,7 +1,7 @@
 //! The verdicts that runs have given.
 
 use super::verdict::{Verdict, is_timely};
-use crate::api::Basis;
+use crate::api::{self, Basis};
 use crate::api::kubeconfig::Side;
 use crate::engine::Key;
 use crate::sync::error::Error;
@@ -14,6 +14,7 @@ impl Verdict {
     pub fn of_failure(error: &Error, is_token: Option<bool>, cause: impl FnOnce() -> String) -> Option<Self> {
         let is_final = match error {
             Error::Waiting | Error::Behind(_) => return None,
+            Error::Api(api::Error::WritesStopped(_)) => return None,
             Error::Api(error) if error.is_stale() => return None,
             Error::Api(error) => error.is_refusal() && error.is_answer_of(Side::Super),
             Error::StillRefused | Error::Unreadable | Error::WrongPairing => false,
