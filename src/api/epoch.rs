@@ -51,7 +51,7 @@ impl Epochs {
     }
 }
 
-/// The epochs of the tenant and of the super cluster in which something was concluded.
+/// The epochs of the two clusters, in either order, in which something was concluded.
 #[derive(Clone, Default)]
 pub struct Basis(pub [Epoch; 2]);
 

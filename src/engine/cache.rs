@@ -191,6 +191,7 @@ impl<S: Server> Cache<S> {
         self.store.borrow_mut().start_list();
         self.update(false, Store::finish_list);
         self.store.borrow_mut().unlist();
+        // Or the keys that wait for its list would wait for ever.
         self.observer.listed();
     }
 

@@ -6,12 +6,12 @@
 //! 2. The pod waits for the backlog as it is at that moment. A policy's run passes its place on to the pods that have
 //!    to get another label.
 //!
-//! There is no timeout for the pod's own namespace, since a pod cannot unsend a packet.
+//! There is no timeout for the policies of the pod's own namespace, since a pod cannot unsend a packet.
 
 use super::opening;
 use super::state::Policies;
 use crate::api::Kind;
-use crate::engine::{Flow, Key, Priority};
+use crate::engine::{Flow, Key};
 use crate::sync::{
     Age, Context, Declaration, Dependency, Error, Gate, Hold, Job, Need, Place, Result, Seen, Verdict, Waiter,
     ordering, slot, super_namespace,
@@ -35,7 +35,7 @@ pub fn declare(policies: &'static Policies) -> [Declaration; 2] {
 }
 
 fn add(cx: &Context, seen: &Seen<'_>, policy: Option<Key>) {
-    let age = if seen.priority == Priority::Background { Age::Unknown } else { Age::Since(Instant::now()) };
+    let age = if seen.is_from_list() { Age::Unknown } else { Age::Since(Instant::now()) };
     policy.into_iter().for_each(|policy| ordering::add_to_backlog(cx, policy, age));
 }
 
@@ -86,6 +86,7 @@ async fn catch_up(job: &Job) -> Result {
     if !ordering::owes_verdict(job) {
         return Ok(());
     }
+    // The verdict says only that the backlog is complete.
     let result = fill_backlog(job).await.map(|()| Verdict::Copied);
     ordering::give_verdict(job, &result, None);
     result.map(drop)

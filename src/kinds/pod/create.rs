@@ -110,8 +110,10 @@ async fn attempt(job: &Job, pod: &Pod) -> Result {
     }
     pod.notes.final_copy.take();
     let desired = desired(api_ip.as_deref());
+    // With no await in between, or a new policy could miss both this pod's label and its write.
+    let created = write::create(&copies, &desired.copy).await;
     report::removed(job, &pod.object, &desired).await;
-    let stored = report::refusal(job, &pod.object, write::create(&copies, &desired.copy).await).await?;
+    let stored = report::refusal(job, &pod.object, created).await?;
     report::dropped(job, &pod.object, &desired.copy, &stored.value()?).await;
     Ok(())
 }

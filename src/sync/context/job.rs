@@ -99,7 +99,7 @@ pub struct Dependency {
     pub check: Rc<Check>,
     /// Whether it concerns new ephemeral containers too.
     pub holds_containers: bool,
-    /// Whether it has to know if any other has closed the gate.
+    /// Whether it looks after all others, to learn if they have closed the gate.
     pub is_last: bool,
 }
 

@@ -30,6 +30,11 @@ pub struct Seen<'a> {
 }
 
 impl Seen<'_> {
+    /// Whether it is only there, as a list or the start of a term finds it, and has not just changed.
+    pub fn is_from_list(&self) -> bool {
+        self.priority == Priority::Background
+    }
+
     /// The key of this object's own kind and name.
     pub fn key(&self, flow: Flow) -> Key {
         Key::new(flow, self.kind, self.namespace.clone(), self.object.name.clone())

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 /// After this long without an outcome, a key holds only the pods that cannot do without it.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// When the syncer learnt of a write.
+/// When the syncer learnt of a write. The older of two is the lesser.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Age {
     /// A list has shown it, so it may be from before any pod.

@@ -1,8 +1,8 @@
 //! The verdicts that runs have given.
 
 use super::verdict::{Verdict, is_timely};
-use crate::api::{self, Basis};
 use crate::api::kubeconfig::Side;
+use crate::api::{self, Basis};
 use crate::engine::Key;
 use crate::sync::error::Error;
 use std::collections::HashMap;

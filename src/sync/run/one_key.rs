@@ -76,13 +76,16 @@ impl Runner {
 
 /// A run that only needs another go leaves the backlog as it is.
 fn update_backlog(job: &Job, result: &Result) {
-    let refusal = match (result, job.obstacle()) {
-        (Ok(()), _) => None,
-        (Err(_), Some(obstacle)) => Some(obstacle.message),
-        (Err(error), None) if error.api().is_some_and(report::is_tenants_business) => {
+    let refusal = match result {
+        Ok(()) => None,
+        Err(error @ Error::Api(cause)) if report::is_tenants_business(cause) => {
             Some(report::refusal_message(job, error))
         }
-        (Err(_), None) => return,
+        Err(Error::Api(_) | Error::Behind(_) | Error::WrongPairing) => return,
+        Err(Error::Waiting | Error::StillRefused | Error::Unreadable) => match job.obstacle() {
+            Some(obstacle) => Some(obstacle.message),
+            None => return,
+        },
     };
     ordering::leave_backlog(job, refusal);
 }

@@ -25,9 +25,7 @@ pub(in crate::sync) fn declare() -> Declaration {
         Place::Super,
         Kind::NAMESPACE,
         |cx, seen| {
-            if let Some(origin) =
-                super_namespace::origin(cx, seen.object).filter(|_| seen.priority == Priority::Background)
-            {
+            if let Some(origin) = super_namespace::origin(cx, seen.object).filter(|_| seen.is_from_list()) {
                 let due = Instant::now() + list_schedule::delay_in_new_epoch(cx, Urgency::Late);
                 cx.queue.add_at(Key::new(SWEEP, Kind::NAMESPACE, origin.name, ""), due, Priority::Background);
             }
