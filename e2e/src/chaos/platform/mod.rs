@@ -21,7 +21,7 @@ use crate::proxy::Proxy;
 use crate::rig::Rig;
 use crate::syncer::Syncer;
 use crate::wait::{ensure, eventually};
-use crate::watch::{Change, Watch};
+use crate::watch::{Action, Change, Watch};
 use workload::{MOST_PODS, SHARED, SOURCES, Workload};
 
 const ROUNDS: usize = 120;
@@ -78,9 +78,12 @@ impl Platform {
     /// Plays one seed, and panics if it breaks an invariant.
     pub async fn run(&mut self, seed: u64) -> Tally {
         let (mut random, mut weather) = (StdRng::seed_from_u64(seed), Weather::default());
-        // On a slow machine more faults run out before a request meets them, so the seed goes on until enough have hit.
+        let mut births = 0;
+        // On a slow machine more faults run out before a request meets them, and more pods are replaced before they have
+        // a copy. So the seed goes on until there are enough of both.
         for round in 0..10 * ROUNDS {
-            if round >= ROUNDS && weather.tally.faults() >= FAULTS {
+            births += self.record();
+            if round >= ROUNDS && weather.tally.faults() >= FAULTS && births > MOST_PODS {
                 break;
             }
             let strike = strike(&mut random);
@@ -105,12 +108,19 @@ impl Platform {
             self.workload.agreement().await
         })
         .await;
-        for (kind, watch) in &mut self.watches {
-            self.history.extend(watch.drain().into_iter().map(|change| (*kind, change)));
-        }
+        self.record();
         let births = check::check(self.history.clone()).unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
         weather.tally.add("checked: pods' copies", births);
         weather.tally
+    }
+
+    /// Adds what the watches have seen to the history. Gives the number of new copies of pods in it.
+    fn record(&mut self) -> usize {
+        let earlier = self.history.len();
+        for (kind, watch) in &mut self.watches {
+            self.history.extend(watch.drain().into_iter().map(|change| (*kind, change)));
+        }
+        self.history[earlier..].iter().filter(|(kind, change)| *kind == POD && change.action == Action::Added).count()
     }
 }
 
