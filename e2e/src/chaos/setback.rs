@@ -7,8 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::history::Side;
 use super::plan::{Act, Setback};
-use super::servers;
-use super::tenant::Run;
+use super::tenant::{Run, restore};
 use crate::kinds::{NETWORK_POLICY, POD};
 use crate::proxy::{Fault, Injection};
 
@@ -43,18 +42,6 @@ pub async fn play(runs: &[Run<'_>], scripts: &[&Setback]) {
         .zip(&late)
         .filter(|(_, late)| late.hits() > 0)
         .for_each(|(run, _)| run.fault("late list after a restore"));
-}
-
-/// All `runs` must use the cluster.
-pub async fn restore(runs: &[Run<'_>], side: Side) {
-    let fault = format!("older snapshot: {side:?}");
-    runs[0].fault(&fault);
-    runs[1..].iter().for_each(|run| run.recorder.note(format!("FAULT: {fault}")));
-    runs.iter().for_each(|run| run.weather.lock().lift(None));
-    // The recorders must see the restored state before a syncer changes it.
-    let keep_out = |run: &Run<'_>| run.tenant.proxies[side as usize].inject(Fault::Refuse(503), |_| true);
-    let _kept_out = Vec::from_iter(runs.iter().map(keep_out));
-    servers::restore(runs[0].cluster(side), side, &Vec::from_iter(runs.iter().map(|run| &run.recorder))).await;
 }
 
 fn delay_lists(run: &Run<'_>, side: Side, namespace: &str) -> Injection {

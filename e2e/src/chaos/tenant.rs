@@ -15,11 +15,11 @@ use super::node::Kubelets;
 use super::plan::Act;
 use super::record::Recorder;
 use super::workload::{self, NAMESPACES};
-use super::{calm, node, servers, setback};
+use super::{calm, node, servers};
 use crate::ban::Ban;
 use crate::cluster::Cluster;
 use crate::kinds::*;
-use crate::proxy::Proxy;
+use crate::proxy::{Fault, Proxy};
 use crate::rig::Rig;
 use crate::syncer::{Launch, Syncer};
 use crate::wait::{ensure, eventually};
@@ -184,7 +184,7 @@ impl Run<'_> {
                 recorder.note("a snapshot is taken");
                 servers::snapshot(self.cluster(side)).await;
             }
-            Act::Restore(side) => setback::restore(std::slice::from_ref(self), side).await,
+            Act::Restore(side) => restore(std::slice::from_ref(self), side).await,
             Act::HalveDeletions(true) => {
                 let bans = self.ban_second_steps().await;
                 *self.bans.lock() = bans;
@@ -246,4 +246,16 @@ impl Run<'_> {
             self.weather.lock().tally.add_fault("deletion applied by half");
         }
     }
+}
+
+/// All `runs` must use the cluster.
+pub async fn restore(runs: &[Run<'_>], side: Side) {
+    let fault = format!("older snapshot: {side:?}");
+    runs[0].fault(&fault);
+    runs[1..].iter().for_each(|run| run.recorder.note(format!("FAULT: {fault}")));
+    runs.iter().for_each(|run| run.weather.lock().lift(None));
+    // The recorders must see the restored state before a syncer changes it.
+    let keep_out = |run: &Run<'_>| run.tenant.proxies[side as usize].inject(Fault::Refuse(503), |_| true);
+    let _kept_out = Vec::from_iter(runs.iter().map(keep_out));
+    servers::restore(runs[0].cluster(side), side, &Vec::from_iter(runs.iter().map(|run| &run.recorder))).await;
 }

@@ -320,3 +320,29 @@ async fn the_charts_budget_is_the_only_cap_and_counts_gpus_secrets_and_config_ma
     b.tenant.delete(SECRET, "two").await;
     a.super_.wait_exists(POD, "late").await;
 }
+
+#[tokio::test]
+async fn a_pod_does_not_inherit_the_room_of_the_last_one_of_its_name() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let (ns, proxy) = (rig.namespace("heir").await, rig.super_.proxy());
+    let unlimited = rig.syncer().start().await;
+    for name in ["stays", "again"] {
+        ns.tenant.create(POD, pod(name).unschedulable()).await;
+        ns.super_.wait_exists(POD, name).await;
+    }
+    drop(unlimited);
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).flag("--tenant-quota=pods=1").start().await;
+    wait_use(&rig, "pods: 2 of 1").await;
+
+    let late = proxy.inject(Fault::HoldEvents, |request| request.is("watch", POD));
+    ns.tenant.delete_within(POD, "again", 0).await;
+    ns.super_.wait_gone(POD, "again").await;
+    let heir = ns.tenant.create(POD, pod("again").unschedulable()).await;
+    ns.super_.wait_exists(SECRET, &format!("syncer.internal.token.{}", uid(&heir))).await;
+    // Its gate is open by now, so it has had its try by the time that a later pod is refused.
+    ns.tenant.create(POD, pod("later").unschedulable()).await;
+    ns.tenant.wait_told("later", "CopyRefused", FULL).await;
+    drop(late);
+    assert_eq!(ns.super_.find(POD, "again").await, None);
+    ns.tenant.wait_told("again", "CopyRefused", FULL).await;
+}
