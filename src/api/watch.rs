@@ -25,6 +25,20 @@ const WATCH_SECONDS: Range<u32> = 200..290;
 /// `watcher` reconnects without a pause, also to a server that ends each watch at once.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
 
+tokio::task_local! {
+    /// Those of the watcher that is being polled.
+    static REQUESTS: Arc<Requests>;
+}
+
+thread_local! {
+    /// Each client has a task and a buffer, and there can be thousands of watchers. So they share one, which hands each
+    /// request back to the watcher that has made it.
+    static CLIENT: kube::Client = {
+        let send = async |request: Request<kube::client::Body>| REQUESTS.get().send(request.uri().clone()).await;
+        kube::Client::new(tower::service_fn(send), "")
+    };
+}
+
 /// The objects to list and watch.
 #[derive(Clone)]
 pub struct Collection {
@@ -71,9 +85,7 @@ impl Cluster {
             next_watch: Mutex::new(Instant::now()),
             failure: Mutex::default(),
         });
-        let sender = requests.clone();
-        let service = tower::service_fn(move |request: Request<_>| sender.clone().send(request.uri().clone()));
-        let api = Api::<Raw>::all_with(kube::Client::new(service, ""), &kind.collection(&namespace));
+        let api = Api::<Raw>::all_with(CLIENT.with(Clone::clone), &kind.collection(&namespace));
         let config = watcher::Config {
             label_selector,
             field_selector,
@@ -81,7 +93,12 @@ impl Cluster {
             page_size: None,
             ..Default::default()
         };
-        watcher::watcher(api, config).map_ok(Raw::unwrap).map_err(move |error| requests.failed(&error))
+        let mut events = Box::pin(watcher::watcher(api, config).map_ok(Raw::unwrap));
+        stream::poll_fn(move |cx| {
+            REQUESTS
+                .sync_scope(requests.clone(), || events.poll_next_unpin(cx))
+                .map_err(|error| requests.failed(&error))
+        })
     }
 }
 

@@ -25,6 +25,7 @@ use crate::hosting;
 use crate::terminal::{Error, output};
 use clap::CommandFactory;
 use cli::{Cli, Command};
+use futures::future::LocalBoxFuture;
 use std::process::ExitCode;
 use tokio::runtime::{Builder, LocalOptions};
 
@@ -58,26 +59,26 @@ pub fn run() -> ExitCode {
 }
 
 async fn dispatch(cli: &Cli) -> Result<(), Error> {
-    let named = by_name::resolve(cli).await?;
+    let named = apart(|| by_name::resolve(cli)).await?;
     let cli = named.as_ref().map_or(cli, |(cli, _files)| cli);
     match &cli.command {
-        None => daemon::run(&cli.flags).await,
-        Some(Command::Connect(args)) => hosting::connect::run(args).await,
-        Some(Command::List(args)) => hosting::list::run(args).await,
-        Some(Command::Users(args)) => hosting::user::list::run(args).await,
-        Some(Command::Backup(args)) => hosting::backup::save::run(args).await,
-        Some(Command::Restore(args)) => hosting::backup::restore::run(args).await,
+        None => apart(|| daemon::run(&cli.flags)).await,
+        Some(Command::Connect(args)) => apart(|| hosting::connect::run(args)).await,
+        Some(Command::List(args)) => apart(|| hosting::list::run(args)).await,
+        Some(Command::Users(args)) => apart(|| hosting::user::list::run(args)).await,
+        Some(Command::Backup(args)) => apart(|| hosting::backup::save::run(args)).await,
+        Some(Command::Restore(args)) => apart(|| hosting::backup::restore::run(args)).await,
         Some(Command::RestoreStep(args)) => hosting::backup::step::run(args),
-        Some(Command::Rotate(args)) => hosting::rotate::run(args).await,
-        Some(Command::Issuer(args)) => hosting::issuer::run(args).await,
-        Some(Command::Forward(args)) => hosting::forward::run(args).await,
-        Some(Command::Keep(args)) => hosting::keep::run(args).await,
-        Some(Command::Check(args)) => check::run(args).await,
-        Some(Command::Status(args)) => inspect::status::run(args).await,
-        Some(Command::Explain(args)) => inspect::explain::run(args).await,
-        Some(Command::Adopt(args)) => lifecycle::adopt::run(args).await,
-        Some(Command::Move(args)) => lifecycle::relocate::run(args).await,
-        Some(Command::Cleanup(args)) => lifecycle::cleanup::run(args).await,
+        Some(Command::Rotate(args)) => apart(|| hosting::rotate::run(args)).await,
+        Some(Command::Issuer(args)) => apart(|| hosting::issuer::run(args)).await,
+        Some(Command::Forward(args)) => apart(|| hosting::forward::run(args)).await,
+        Some(Command::Keep(args)) => apart(|| hosting::keep::run(args)).await,
+        Some(Command::Check(args)) => apart(|| check::run(args)).await,
+        Some(Command::Status(args)) => apart(|| inspect::status::run(args)).await,
+        Some(Command::Explain(args)) => apart(|| inspect::explain::run(args)).await,
+        Some(Command::Adopt(args)) => apart(|| lifecycle::adopt::run(args)).await,
+        Some(Command::Move(args)) => apart(|| lifecycle::relocate::run(args)).await,
+        Some(Command::Cleanup(args)) => apart(|| lifecycle::cleanup::run(args)).await,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "syncer", &mut script);
@@ -85,4 +86,10 @@ async fn dispatch(cli: &Cli) -> Result<(), Error> {
             Ok(())
         }
     }
+}
+
+/// Keeps a command's state and code out of [`dispatch`], or the daemon would hold the memory of the largest.
+#[inline(never)]
+fn apart<'a, F: Future + 'a>(command: impl FnOnce() -> F) -> LocalBoxFuture<'a, F::Output> {
+    Box::pin(command())
 }

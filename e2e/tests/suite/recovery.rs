@@ -286,9 +286,6 @@ async fn a_copy_goes_with_an_original_that_no_list_or_watch_has_shown() {
     lists.wait_hits(1).await;
     ns.tenant.create(POD, pod("app").mount("/s", json!({"secret": {"secretName": "brief"}})).unschedulable()).await;
     ns.super_.wait_exists(POD, "app").await;
-    // The copy's own event has the original read once more, which must be over before it goes.
-    let reads = || proxy.requests().iter().filter(|it| it.is("get", SECRET) && it.name == "brief").count();
-    eventually("a second read", async || ensure(reads() >= 2, reads())).await;
     ns.tenant.create(POD, pod("later").unschedulable()).await;
     ns.super_.wait_exists(POD, "later").await;
     ns.tenant.delete(SECRET, "brief").await;
