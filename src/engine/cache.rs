@@ -1,6 +1,6 @@
 //! One watched collection: reads that see this process's own writes, and writes that keep it so.
 
-use super::observer::{Change, Intent, Observer};
+use super::observer::{Change, Intent, Observer, Source};
 use super::server::Server;
 use super::store::{Difference, Slim, Store};
 use crate::api::{Cluster, Collection, Epoch, Error, Kind, Object, Summary, Write};
@@ -137,7 +137,7 @@ impl<S: Server> Cache<S> {
         match &object {
             // The watch would never tell of the end of an object that the selector leaves out.
             Some(_) if self.scope.label_selector.is_some() && self.peek(namespace, name).is_none() => {}
-            Some(object) => self.update(false, |store| store.answered(generation, object.clone())),
+            Some(object) => self.update(Source::Read, |store| store.answered(generation, object.clone())),
             None => self.store.borrow_mut().answered_absent(generation, namespace, name),
         }
         Ok(object)
@@ -189,7 +189,7 @@ impl<S: Server> Cache<S> {
     pub fn clear(&self) {
         self.lose_sight();
         self.store.borrow_mut().start_list();
-        self.update(false, Store::finish_list);
+        self.update(Source::Read, Store::finish_list);
         self.store.borrow_mut().unlist();
         // Or the keys that wait for its list would wait for ever.
         self.observer.listed();
@@ -199,16 +199,16 @@ impl<S: Server> Cache<S> {
     pub(super) fn take_in(&self, event: Event<Object>, epoch: &Epoch) {
         match event {
             Event::Init => self.store.borrow_mut().start_list(),
-            Event::InitApply(object) => self.update(false, |store| store.list_item(object)),
+            Event::InitApply(object) => self.update(Source::Read, |store| store.list_item(object)),
             Event::InitDone => {
-                self.update(false, Store::finish_list);
+                self.update(Source::Read, Store::finish_list);
                 self.listed_in.replace(Some(epoch.clone()));
                 self.listed_at.set(Instant::now());
                 self.is_wanted.set(false);
                 self.observer.listed();
             }
-            Event::Apply(object) => self.update(true, |store| store.watched(object)),
-            Event::Delete(object) => self.update(true, |store| store.watched_deletion(object)),
+            Event::Apply(object) => self.update(Source::Watch, |store| store.watched(object)),
+            Event::Delete(object) => self.update(Source::Watch, |store| store.watched_deletion(object)),
         }
     }
 
@@ -219,17 +219,17 @@ impl<S: Server> Cache<S> {
 
     fn take_in_answer(&self, generation: u64, object: Object) -> Object {
         let mut kept = None;
-        self.update(false, |store| {
+        self.update(Source::OwnWrite, |store| {
             store.answered(generation, object.clone()).inspect(|it| kept = Some(it.object.clone()))
         });
         kept.map_or_else(|| self.store.borrow().slimmed(object), Rc::unwrap_or_clone)
     }
 
-    fn update<D: IntoIterator<Item = Difference>>(&self, watched: bool, update: impl FnOnce(&mut Store) -> D) {
+    fn update<D: IntoIterator<Item = Difference>>(&self, source: Source, update: impl FnOnce(&mut Store) -> D) {
         let initial = !self.has_been_listed();
         let differences = update(&mut self.store.borrow_mut());
         for Difference { object, old, new } in differences {
-            self.observer.changed(&Change { object: &object, old: old.as_ref(), new: new.as_ref(), watched, initial });
+            self.observer.changed(&Change { object: &object, old: old.as_ref(), new: new.as_ref(), source, initial });
         }
         self.changed.notify_waiters();
     }

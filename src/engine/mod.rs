@@ -24,7 +24,7 @@ pub use cache::{Cache, Redact, Scope};
 pub use counts::Counts;
 pub use informer::inform;
 pub use key::{Flow, Key, Topic};
-pub use observer::{Change, Intent, Observer};
+pub use observer::{Change, Intent, Observer, Source};
 pub use pacer::Pacer;
 pub use queue::{Priority, Queue};
 pub use retry::Backoff;

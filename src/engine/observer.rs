@@ -4,6 +4,16 @@ use crate::api::{Error, Object, Write};
 use futures::future::LocalBoxFuture;
 use std::rc::Rc;
 
+/// What has told of a change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// A list or a read.
+    Read,
+    Watch,
+    /// The answer to a write through this cache.
+    OwnWrite,
+}
+
 /// An object appeared, changed or went.
 pub struct Change<'a> {
     /// What the cache held before.
@@ -11,8 +21,7 @@ pub struct Change<'a> {
     pub new: Option<&'a Rc<Object>>,
     /// The object as it is, or as it ended.
     pub object: &'a Rc<Object>,
-    /// The watch told of it, and not a list or an answer.
-    pub watched: bool,
+    pub source: Source,
     /// Part of the first list: probably no news.
     pub initial: bool,
 }

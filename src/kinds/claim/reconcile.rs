@@ -5,7 +5,7 @@ use super::kept::{self, Holder};
 use super::state::Claims;
 use super::{binding, mounts, stand_in, translate};
 use crate::api::{Kind, Object};
-use crate::engine::{Change, Flow};
+use crate::engine::{Change, Flow, Source};
 use crate::kinds::node;
 use crate::sync::data::{self, Original, Step};
 use crate::sync::down::{self, Pair};
@@ -25,7 +25,7 @@ pub fn copy_changed(claims: &Claims, cx: &Context, seen: &Seen<'_>, change: &Cha
     let (ended, key) = (claims.ended_empty.get(cx), seen.key(Flow::Down));
     let is_empty = || change.object.value().is_ok_and(|copy| translate::volume_name(&copy).is_empty());
     // Only the watch tells how an object ended.
-    match change.watched && change.new.is_none() && cx.is_leading() && is_empty() {
+    match change.source == Source::Watch && change.new.is_none() && cx.is_leading() && is_empty() {
         true => ended.borrow_mut().insert(key, Marks::of(change.object).annotations.uid),
         false => ended.borrow_mut().remove(&key),
     };

@@ -23,7 +23,7 @@ pub fn declare(kind: Kind, offers: &Offers) -> Declaration {
     let demand = if kind == Kind::SECRET { Demand::Originals } else { Demand::All };
     let mut declaration = Declaration::down(kind, reconcile, Content)
         .watches(watch(Place::Tenant))
-        .watches(Watch { demand, ..watch(Place::Copies) })
+        .watches(Watch { demand, wakes_after_own_write: false, ..watch(Place::Copies) })
         .gets_no_events();
     if kind == Kind::SECRET {
         declaration =

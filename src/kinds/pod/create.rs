@@ -13,7 +13,7 @@ use crate::sync::write::{self, Part};
 use crate::sync::{Error, Job, Result, both, report, super_namespace};
 use crate::translate::Desired;
 use crate::translate::event::{self, Reason};
-use crate::translate::json::{items, text};
+use crate::translate::json::items;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -21,9 +21,6 @@ use serde_json::Value;
 pub async fn create(job: &Job, pod: &Pod, is_blocked: bool) -> Result {
     if job.cx.rules.nodes.tenant_schedules && node::node_of(&pod.object).is_none() {
         return Ok(());
-    }
-    if pod.notes.refusal_shown_at.take() == Some(pod.object.version) {
-        return Err(Error::StillRefused);
     }
     let attempt = match translate::admit(&job.cx.rules.policy, &pod.value) {
         _ if is_blocked => {
@@ -47,13 +44,7 @@ pub async fn create(job: &Job, pod: &Pod, is_blocked: bool) -> Result {
     {
         job.cx.queue.add(tokens, Priority::Fresh);
     }
-    let shown = show(job, pod, obstacle.reason, &obstacle.message).await;
-    if let Ok(Some(stored)) = &shown
-        && attempt.as_ref().is_err_and(Error::is_refusal)
-    {
-        pod.notes.refusal_shown_at.set(text(&stored["metadata"]["resourceVersion"]).parse().ok());
-    }
-    both(attempt, shown.map(drop))
+    both(attempt, show(job, pod, obstacle.reason, &obstacle.message).await)
 }
 
 /// Says so if finalizers hold the copy of an earlier pod of this name. Any other is gone in a moment.
@@ -64,13 +55,13 @@ pub async fn wait_for_name(job: &Job, pod: &Pod, orphan: &OurCopy) -> Result {
     }
     let message = "The pod waits for the super cluster to finish deleting an earlier pod of this name";
     report::event(job, &pod.object, Reason::WaitingForDependency, message).await;
-    show(job, pod, Reason::WaitingForDependency, message).await.map(drop)
+    show(job, pod, Reason::WaitingForDependency, message).await
 }
 
-/// Says in the pod's status why it has no copy. Returns the pod as stored, if that took a write.
-async fn show(job: &Job, pod: &Pod, reason: Reason, message: &str) -> Result<Option<Value>> {
+/// Says in the pod's status why it has no copy.
+async fn show(job: &Job, pod: &Pod, reason: Reason, message: &str) -> Result {
     let plan = |pod: &Value| waiting::show(pod, reason, message, Timestamp::now());
-    write::converge(job, job.originals(Kind::POD), Part::Status, &pod.value, plan).await
+    write::converge(job, job.originals(Kind::POD), Part::Status, &pod.value, plan).await.map(drop)
 }
 
 async fn attempt(job: &Job, pod: &Pod) -> Result {

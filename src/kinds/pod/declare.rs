@@ -6,7 +6,7 @@ use super::state::Pods;
 use super::translate::projections;
 use super::{guard, references, tokens};
 use crate::api::Kind;
-use crate::engine::{Change, Flow, Priority};
+use crate::engine::{Change, Flow, Priority, Source};
 use crate::kinds::network_policy::Policies;
 use crate::kinds::node::Nodes;
 use crate::sync::rights::Right;
@@ -18,6 +18,7 @@ pub fn declare(nodes: &'static Nodes, policies: &'static Policies) -> [Declarati
     let pods = lasting(Pods { notebook: PerTerm::default(), nodes, policies });
     let in_copy = |verbs, resources, feature| Right::to(Place::Copies, verbs, resources).only_for(feature);
     let declaration = Declaration::down(Kind::POD, async move |job: &Job| reconcile(job, pods).await, Inspector)
+        .watches(Watch { wakes_after_own_write: false, ..Watch::of(Place::Tenant, Kind::POD) })
         .watches(Watch { urgency: Urgency::Early, ..Watch::of(Place::Copies, Kind::POD) })
         .refers(References { of: references::of, goes_down: |_, _, _| true })
         .guarded_by(guard::rules)
@@ -55,7 +56,7 @@ fn original_changed(cx: &Context, pods: &Pods, seen: &Seen<'_>, change: &Change<
     }
     let notebook = pods.notebook.get(cx);
     if let Some(pod) = change.new {
-        notebook.of(&pod.uid).never_copied.set(notebook.is_first_sight(pod.version) && change.watched);
+        notebook.of(&pod.uid).never_copied.set(notebook.is_first_sight(pod.version) && change.source == Source::Watch);
     }
     if let Some(uid) = old {
         notebook.forget(uid);

@@ -14,8 +14,6 @@ pub struct Notes {
     pub waits: RefCell<HashMap<String, Box<Wait>>>,
     /// Its token Secret may go, for as long as this reason holds.
     pub spares_tokens: Cell<Option<Spare>>,
-    /// The version that came of writing a refusal into its status. That write wakes the pod, and is no reason to retry.
-    pub refusal_shown_at: Cell<Option<u64>>,
     /// A binding has been written, so this version is outdated, unless a restore has undone that.
     pub bound_at: RefCell<Option<(u64, Basis)>>,
     /// The final state of its copy.

@@ -23,7 +23,14 @@ pub async fn reconcile(job: &Job, pods: &Pods) -> Result {
     let (value, notes) = (object.value()?, pods.notes(&job.cx, &object));
     let pod = Pod { object, value, notes, nodes: pods.nodes, policies: pods.policies };
     match slot {
-        Slot::Ours(copy) if copy.of == *pod.object.uid => with_copy(job, &pod, &copy).await,
+        Slot::Ours(copy) if copy.of == *pod.object.uid => {
+            with_copy(job, &pod, &copy).await?;
+            // Nothing waits any more, so only notes on the pod's end are worth their memory.
+            if pod.notes.final_copy.borrow().is_none() && pod.notes.spares_tokens.get().is_none() {
+                pods.notebook.get(&job.cx).forget(&pod.object.uid);
+            }
+            Ok(())
+        }
         Slot::Ours(orphan) => {
             both(end::delete_orphan(job, &orphan).await, create::wait_for_name(job, &pod, &orphan).await)
         }

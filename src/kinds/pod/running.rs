@@ -147,6 +147,13 @@ pub async fn bring_status(job: &Job, pod: &Value, copy: &Value, current: bool, r
             let whole = plan(pod);
             write::converge(job, pods, Part::Status, pod, |pod| status::basic(pod, &whole["status"])).await.map(drop)
         }
+        // A webhook may have changed more than the status, and no event will tell of that.
+        Ok(Some(stored))
+            if ["labels", "annotations"].iter().any(|it| stored["metadata"][it] != pod["metadata"][it]) =>
+        {
+            job.cx.queue.add(job.key.clone(), Priority::Fresh);
+            Ok(())
+        }
         written => written.map(drop),
     }
 }

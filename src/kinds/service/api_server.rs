@@ -1,11 +1,27 @@
 //! The Service of the tenant's API server.
 
-use super::translate::cluster_ip;
 use crate::api::Kind;
 use crate::engine::Key;
 use crate::sync::Context;
 use crate::translate::marks::{self, CLUSTER_IP};
-use serde_json::Value;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Service {
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+struct Spec {
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+}
 
 pub fn api_key() -> Key {
     Key::down(Kind::SERVICE, "default", "kubernetes")
@@ -21,6 +37,6 @@ pub fn api_ip(cx: &Context) -> Option<String> {
     let copy = cx.caches.peek_copy(Kind::SERVICE, &key.namespace, &key.name)?;
     let original = cx.caches.originals(Kind::SERVICE).peek(&key.namespace, &key.name)?;
     marks::origin(&cx.rules.tenant, Kind::SERVICE, &copy)?;
-    let ip = cluster_ip(&copy.value().ok()?)?.to_owned();
-    (original.metadata::<Value>()["annotations"][CLUSTER_IP] == ip).then_some(ip)
+    let ip = copy.view::<Service>().spec.cluster_ip;
+    (original.metadata::<Metadata>().annotations.get(CLUSTER_IP) == Some(&ip)).then_some(ip)
 }

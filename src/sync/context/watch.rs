@@ -23,6 +23,8 @@ pub struct Watch {
     pub demand: Demand,
     /// Of [`Place::Tenant`] only: its definition may come later, so syncing does not wait for its list.
     pub is_optional: bool,
+    /// Off for a kind whose runs leave nothing to do after their own writes.
+    pub wakes_after_own_write: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +77,7 @@ impl Watch {
             urgency,
             demand,
             is_optional: false,
+            wakes_after_own_write: true,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::registry::Registry;
 use crate::api::{self, Kind, Object, Write};
-use crate::engine::{Change, Flow, Intent, Key, Observer, Priority, Topic};
+use crate::engine::{Change, Flow, Intent, Key, Observer, Priority, Source, Topic};
 use crate::sync::context::caches::Place;
 use crate::sync::context::shared::Context;
 use crate::sync::context::super_namespace;
@@ -21,6 +21,7 @@ pub(in crate::sync) struct Router {
     pub kind: Kind,
     /// The tenant's namespace, for a cache of copies.
     pub namespace: Arc<str>,
+    pub wakes_after_own_write: bool,
 }
 
 impl Router {
@@ -53,7 +54,9 @@ impl Observer for Router {
                 changed(&cx, &seen, change);
             }
         }
-        wake(&cx, self.hooks(), &seen);
+        if change.source != Source::OwnWrite || self.wakes_after_own_write {
+            wake(&cx, self.hooks(), &seen);
+        }
     }
 
     /// An object can be written and undone, or come and go, between two lists. No change tells of that, so a list
@@ -136,7 +139,10 @@ fn original_changed(cx: &Context, seen: &Seen<'_>, change: &Change<'_>) {
         (Some(_), Some(_)) => {}
         (_, None) => {
             [Flow::Down, Flow::Up].into_iter().for_each(|flow| write::forget(cx, &seen.key(flow)));
-            if change.watched && cx.is_leading() && cx.catalog.get(seen.kind).is_some_and(|it| it.is_optional) {
+            if change.source == Source::Watch
+                && cx.is_leading()
+                && cx.catalog.get(seen.kind).is_some_and(|it| it.is_optional)
+            {
                 proof::saw_deletion(cx, key, &change.object.uid);
             }
         }

@@ -47,7 +47,8 @@ struct Wiring {
 impl Wiring {
     fn cache(&self, cluster: &Cluster, tenant: &TenantName, watch: &Watch, namespace: &Arc<str>) -> Rc<Cache> {
         let Self { cx, registry } = self.clone();
-        let router = Router { cx, registry, place: watch.place, kind: watch.kind, namespace: namespace.clone() };
+        let Watch { place, kind, wakes_after_own_write, .. } = *watch;
+        let router = Router { cx, registry, place, kind, namespace: namespace.clone(), wakes_after_own_write };
         Rc::new(Cache::new(cluster.clone(), watch.scope(tenant, namespace), router))
     }
 
