@@ -4,6 +4,7 @@ use super::kubeconfig::Side;
 use super::transport::{self, Lane, Transport};
 use super::{Epoch, Epochs, Error, Kind, Object, WriteSwitch};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{Method, Request, Response, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -176,9 +177,10 @@ impl Cluster {
         self.body_of(self.transport.send(lane, request(method, path, body)?)).await
     }
 
+    /// The request comes boxed, or its size would be part of every caller's future.
     pub(super) async fn body_of(
         &self,
-        answer: impl Future<Output = Result<Response<Bytes>, transport::Error>>,
+        answer: BoxFuture<'_, Result<Response<Bytes>, transport::Error>>,
     ) -> Result<Bytes, Error> {
         let epoch = self.epochs.current();
         let response = answer.await.map_err(|cause| self.unreachable(&epoch, cause))?;

@@ -23,6 +23,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
@@ -123,17 +124,17 @@ impl Transport {
 
     /// Sends a request whose URI is a path and query, and reads the whole answer, within 30 s.
     /// The caller has been [admitted](Self::admit).
-    pub async fn send(&self, lane: Lane, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        self.shared.exchange(lane, request, DEADLINE, MAX_OBJECT_BYTES).await
+    pub fn send(&self, lane: Lane, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Bytes>, Error>> {
+        Box::pin(self.shared.exchange(lane, request, DEADLINE, MAX_OBJECT_BYTES))
     }
 
     /// Asks for one page of a list, and again if the server says so. It waits for the rate limit.
-    pub async fn page(&self, request: Request<Bytes>, max_bytes: usize) -> Result<Response<Bytes>, Error> {
-        let attempt = |request| async {
+    pub fn page(&self, request: Request<Bytes>, max_bytes: usize) -> BoxFuture<'_, Result<Response<Bytes>, Error>> {
+        let attempt = move |request| async move {
             self.shared.admit_read(&request).await;
             self.shared.exchange(Lane::Request, request, LIST_DEADLINE, max_bytes).await
         };
-        repeat::persist(request, attempt).await
+        Box::pin(repeat::persist(request, attempt))
     }
 
     /// Asks for a watch, and again if the server says so. It waits for the rate limit.

@@ -33,7 +33,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
         Ok(())
     };
     tokio::select! {
-        error = chart_duties::attend(flags, &monitor, &stop) => Err(error),
+        error = Box::pin(chart_duties::attend(flags, &monitor, &stop)) => Err(error),
         ended = until_signalled => ended,
     }
 }
@@ -43,7 +43,7 @@ async fn sync(flags: &Flags, monitor: &Rc<Monitor>, stop: CancellationToken) -> 
     if let Some(address) = flags.operation.metrics_address {
         spawn_local(essential("the metrics server", monitor.clone().serve(listen(address).await?)));
     }
-    let starting = stay_up::until_started(flags, monitor, async || start(flags, monitor).await);
+    let starting = stay_up::until_started(flags, monitor, async || Box::pin(start(flags, monitor)).await);
     let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
     let (syncer, served, mut candidate) = started?;
     if syncer.cx.rules.kubelet_address.is_none() {

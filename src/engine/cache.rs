@@ -9,7 +9,6 @@ use serde_json::Value;
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
-use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -106,11 +105,6 @@ impl<S: Server> Cache<S> {
 
     pub fn has_any_in(&self, namespace: &str) -> bool {
         self.store.borrow().in_namespace(namespace).next().is_some()
-    }
-
-    /// Those in which it has any object.
-    pub fn namespaces(&self) -> Vec<Arc<str>> {
-        self.store.borrow().namespaces().cloned().collect()
     }
 
     pub fn all(&self) -> Vec<Rc<Object>> {

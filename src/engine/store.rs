@@ -63,10 +63,6 @@ impl Store {
         self.namespaces.values().flat_map(BTreeMap::values)
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.namespaces.keys()
-    }
-
     /// Whether the watch has shown every write that `list` reflects. Once it has shown the newest object, only
     /// deletions can be missing, and those show in the count.
     pub fn has_reached(&self, list: &Summary) -> bool {

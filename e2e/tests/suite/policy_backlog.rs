@@ -33,7 +33,7 @@ async fn a_policys_copy_that_cannot_be_deleted_holds_only_the_pods_of_its_namesp
     ns.tenant.delete(NETWORK_POLICY, "lingering").await;
     ns.tenant.create(POD, pod("held").unschedulable()).await;
     add_pod(&other, "free").await;
-    ns.tenant.wait_told("held", "WaitingForDependency", "lingering").await;
+    ns.tenant.wait_told("held", "WaitingForDependency", "the deletion of NetworkPolicy lingering").await;
     assert!(ns.super_.find(NETWORK_POLICY, copy).await.is_some());
 
     drop(ban);
@@ -41,6 +41,25 @@ async fn a_policys_copy_that_cannot_be_deleted_holds_only_the_pods_of_its_namesp
     let removal = policies.until(is_removal).await.pop().unwrap().object;
     let held = births.next().await.object;
     assert!(revision(&removal) < revision(&held), "{removal}\n{held}");
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_be_labelled_holds_only_the_new_pods_of_its_namespace() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let _syncer = rig.syncer().flag(POLICIES).start().await;
+    let (ns, other) = tokio::join!(rig.namespace("frozen"), rig.namespace("other"));
+    add_pod(&ns, "old").await;
+    let ban = Ban::new(&ns.super_, "UPDATE", POD, "oldObject.metadata.name == 'old'").await;
+
+    ns.tenant.create(NETWORK_POLICY, policy("deny", 80)).await;
+    ns.tenant.create(POD, pod("held").unschedulable()).await;
+    add_pod(&other, "free").await;
+    ns.tenant.wait_told("held", "WaitingForDependency", "until pod old has the label").await;
+    assert_eq!(ns.super_.find(POD, "held").await, None);
+
+    drop(ban);
+    ns.super_.wait_exists(POD, "held").await;
+    assert_eq!(ns.super_.get(POD, "old").await["metadata"]["labels"]["syncer.internal/isolated"], "ingress");
 }
 
 /// Calls `change` again and again. Each write to the namespace's copies is held until a change has outdated it, so that

@@ -114,6 +114,29 @@ async fn after_a_restore_no_new_pod_comes_before_an_earlier_policy_is_back() {
 }
 
 #[tokio::test]
+async fn after_a_restore_no_new_pod_comes_before_the_deletion_of_a_namespaces_last_policy() {
+    let rig = Rig::isolated(PlaneSpec::default(), PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let _syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).flag(POLICIES).start().await;
+    let ns = rig.namespace("revived").await;
+    ns.tenant.create(NETWORK_POLICY, deny()).await;
+    ns.super_.wait_exists(NETWORK_POLICY, DENY_COPY).await;
+    take_snapshot(&rig.super_).await;
+    ns.tenant.delete(NETWORK_POLICY, "deny").await;
+    ns.super_.wait_gone(NETWORK_POLICY, DENY_COPY).await;
+
+    let unlisted = hold(&proxy, &ns, |request| request.is("list", NETWORK_POLICY));
+    rig.super_.restore_etcd().await;
+    ns.super_.get(NETWORK_POLICY, DENY_COPY).await;
+    ns.tenant.create(POD, pod("new").unschedulable()).await;
+    wait_until_it_writes(&ns).await;
+    tokio::time::sleep(TEMPTATION).await;
+    drop(unlisted);
+    ns.super_.wait_exists(POD, "new").await;
+    assert_eq!(ns.super_.find(NETWORK_POLICY, DENY_COPY).await, None);
+}
+
+#[tokio::test]
 async fn after_a_handover_no_new_pod_comes_before_an_earlier_policy() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let (leaders, standbys) = (rig.super_.proxy(), rig.super_.proxy());

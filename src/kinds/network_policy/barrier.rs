@@ -6,7 +6,7 @@
 //! 2. The pod waits for the backlog as it is at that moment. A policy's run passes its place on to the pods that have
 //!    to get another label.
 //!
-//! There is no timeout for the policies of the pod's own namespace, since a pod cannot unsend a packet.
+//! There is no timeout for the pod's own namespace, since a pod cannot unsend a packet.
 
 use super::opening;
 use super::state::Policies;
@@ -24,11 +24,12 @@ use tokio::time::Instant;
 const KIND: Kind = Kind::NETWORK_POLICY;
 const CATCH_UP: Flow = Flow::Task("NetworkPolicies");
 const RELABEL: Flow = Flow::Task("Isolation");
-const WAITS_FOR_ALL: &str = "The pod waits for the NetworkPolicies that were written before it";
 
 pub fn declare(policies: &'static Policies) -> [Declaration; 2] {
     let barrier = Declaration::new(CATCH_UP, KIND, catch_up)
-        .before_pods(Dependency::new(check))
+        .before_pods(Dependency::new(async move |job: &Job, _: &Waiter<'_>, gate: &mut Gate<'_>| {
+            check(job, policies, gate)
+        }))
         .wakes(Place::Tenant, KIND, |cx, seen| add(cx, seen, Some(seen.key(Flow::Down))))
         .wakes(Place::Copies, KIND, |cx, seen| add(cx, seen, seen.original(cx)));
     [barrier, Declaration::new(RELABEL, KIND, async move |job: &Job| relabel(job, policies).await)]
@@ -44,23 +45,19 @@ pub fn relabelling(namespace: &Arc<str>) -> Key {
     Key::new(RELABEL, KIND, namespace.clone(), "")
 }
 
-async fn check(job: &Job, _: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
+fn check(job: &Job, policies: &Policies, gate: &mut Gate<'_>) -> Result {
     let (catch_up, reason) = (Key::new(CATCH_UP, KIND, "", ""), Reason::WaitingForDependency);
     if gate.passed(&catch_up).is_none() && gate.ask(&catch_up) == Some(Verdict::Copied) {
         gate.pass(&catch_up);
     }
     let hold = match gate.passed(&catch_up) {
-        Some(time) => ordering::backlog_before(job, time, |key| need(&job.cx, &job.key.namespace, key)),
+        Some(time) => ordering::backlog_before(job, time, |key| need(job, policies, key)),
         None => Some(Hold::Open(catch_up, None)),
     };
-    let waits_for = |key: &Key| match key.flow == Flow::Down && key.kind == KIND {
-        true if key.namespace == job.key.namespace => format!("The pod waits for NetworkPolicy {}", key.name),
-        _ => WAITS_FOR_ALL.into(),
-    };
     match hold {
-        Some(Hold::Refused(key, why)) => gate.hold(&key, reason, format!("{}: {why}", waits_for(&key))),
+        Some(Hold::Refused(key, why)) => gate.hold(&key, reason, format!("{}: {why}", waits_for(job, &key))),
         Some(Hold::Open(key, end)) => {
-            gate.hold_quietly(&key, reason, waits_for(&key));
+            gate.hold_quietly(&key, reason, waits_for(job, &key));
             end.into_iter().for_each(|end| gate.look_again_at(end));
         }
         None => {}
@@ -68,12 +65,36 @@ async fn check(job: &Job, _: &Waiter<'_>, gate: &mut Gate<'_>) -> Result {
     Ok(())
 }
 
-/// How a new pod in `namespace` depends on a key of the backlog. A fault in another namespace must not hold it.
-fn need(cx: &Context, namespace: &str, key: &Key) -> Need {
+fn waits_for(job: &Job, key: &Key) -> String {
+    let Key { namespace, name, .. } = key;
+    if *key == relabelling(&job.key.namespace) {
+        "The pod waits until the syncer can list the policies and pods of its namespace in the super cluster".into()
+    } else if key.flow != Flow::Down || *namespace != job.key.namespace {
+        "The pod waits for the NetworkPolicies that were written before it".into()
+    } else if key.kind == Kind::POD {
+        format!("The pod waits until pod {name} has the label that puts it under the NetworkPolicies")
+    } else if job.originals(KIND).peek(namespace, name).is_none() {
+        format!("The pod waits for the deletion of NetworkPolicy {name}")
+    } else {
+        format!("The pod waits for NetworkPolicy {name}")
+    }
+}
+
+/// How this job's pod depends on a key of the backlog. A fault in another namespace must not hold it.
+fn need(job: &Job, policies: &Policies, key: &Key) -> Need {
+    let cx = &*job.cx;
+    // These keys have other work too, and that may be what is refused.
+    let is_done = match key.kind == Kind::POD {
+        true => job
+            .originals(Kind::POD)
+            .peek(&key.namespace, &key.name)
+            .is_none_or(|pod| pod.deleting || !policies.is_mislabelled(cx, &pod)),
+        false => opening::is_key(key) && !opening::outlives_a_policy(cx, &key.namespace),
+    };
     let is_set_up = super_namespace::peek(cx, &key.namespace).is_some_and(|copy| marks::is_in_use(&copy));
-    if opening::is_key(key) && !opening::outlives_a_policy(cx, &key.namespace) {
+    if is_done {
         Need::None
-    } else if *key.namespace == *namespace && key.kind == KIND {
+    } else if key.namespace == job.key.namespace {
         Need::Strict
     } else if is_set_up && cx.obstacle_of(&super_namespace::key(&key.namespace)).is_none() {
         Need::Lenient
@@ -101,20 +122,25 @@ async fn fill_backlog(job: &Job) -> Result {
         return Err(Error::Behind("the cache of NetworkPolicies"));
     }
     // Only its next list can show what a restore has done to the copies in a namespace.
-    for namespace in policies.namespaces() {
-        if [KIND, Kind::POD].iter().filter_map(|kind| cx.caches.copies(*kind, &namespace)).any(|it| !it.is_current()) {
-            ordering::add_to_backlog(cx, relabelling(&namespace), Age::Unknown);
-        }
+    let pods = cx.caches.all_copies(Kind::POD).into_iter().filter(|(namespace, _)| policies.has_any_in(namespace));
+    for (namespace, _) in cx.caches.all_copies(KIND).into_iter().chain(pods).filter(|(_, it)| !it.is_current()) {
+        ordering::add_to_backlog(cx, relabelling(&namespace), Age::Unknown);
     }
     Ok(())
 }
 
 async fn relabel(job: &Job, policies: &Policies) -> Result {
     let (cx, namespace) = (&*job.cx, &job.key.namespace);
-    for kind in [KIND, Kind::POD] {
-        job.require_current(job.originals(kind))?;
-        slot::cache(job, kind, false)?;
+    job.require_current(job.originals(KIND))?;
+    slot::cache(job, KIND, false)?;
+    // Without a policy, a label that is left only denies, and the list of pods has it taken off.
+    if !job.originals(KIND).has_any_in(namespace)
+        && cx.caches.copies(Kind::POD, namespace).is_some_and(|it| !it.is_current())
+    {
+        return Ok(());
     }
+    job.require_current(job.originals(Kind::POD))?;
+    slot::cache(job, Kind::POD, false)?;
     let openings = opening::outlives_a_policy(cx, namespace).then(|| opening::key(namespace));
     policies.mislabelled(cx, namespace).into_iter().chain(openings).for_each(|key| ordering::pass_on(job, key));
     Ok(())

@@ -10,7 +10,6 @@ use crate::sync::Context;
 use crate::translate::json::{at, put};
 use crate::translate::marks;
 use serde_json::Value;
-use std::rc::Rc;
 use std::sync::Arc;
 
 pub struct Policies {
@@ -34,16 +33,18 @@ impl Policies {
 
     /// The pods in a namespace whose copies lack their label, or may come to lack it by a write that is under way.
     pub(super) fn mislabelled(&self, cx: &Context, namespace: &Arc<str>) -> Vec<Key> {
-        let Some(copies) = cx.caches.copies(Kind::POD, namespace) else { return Vec::new() };
-        let is_due = |pod: &Rc<Object>| {
-            let is_its_own =
-                |copy: &Object| marks::origin(&cx.rules.tenant, Kind::POD, copy).is_some_and(|it| it.uid == *pod.uid);
-            let copy = copies.peek(&copies.scope.namespace, &pod.name);
-            !copies.knows(&copies.scope.namespace, &pod.name)
-                || copy.is_some_and(|copy| is_its_own(&copy) && !self.is_labelled_rightly(pod, &copy))
-        };
-        let pods = cx.caches.originals(Kind::POD).in_namespace(namespace).into_iter().filter(is_due);
+        let pods = cx.caches.originals(Kind::POD).in_namespace(namespace).into_iter();
+        let pods = pods.filter(|pod| self.is_mislabelled(cx, pod));
         pods.map(|pod| Key::down(Kind::POD, namespace.clone(), pod.name.clone())).collect()
+    }
+
+    pub(super) fn is_mislabelled(&self, cx: &Context, pod: &Object) -> bool {
+        let Some(copies) = cx.caches.copies(Kind::POD, &pod.namespace) else { return false };
+        let is_its_own =
+            |copy: &Object| marks::origin(&cx.rules.tenant, Kind::POD, copy).is_some_and(|it| it.uid == *pod.uid);
+        let copy = copies.peek(&copies.scope.namespace, &pod.name);
+        !copies.knows(&copies.scope.namespace, &pod.name)
+            || copy.is_some_and(|copy| is_its_own(&copy) && !self.is_labelled_rightly(pod, &copy))
     }
 
     fn is_labelled_rightly(&self, pod: &Object, copy: &Object) -> bool {

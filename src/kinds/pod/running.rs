@@ -6,7 +6,7 @@ use super::{binding, gate, tokens};
 use crate::api::{self, Kind};
 use crate::engine::{Cache, Priority};
 use crate::sync::write::{self, Part};
-use crate::sync::{Error, Job, Result, both, piecemeal, report};
+use crate::sync::{Error, Job, Result, both, ordering, piecemeal, report};
 use crate::translate::json::text;
 use crate::translate::{Desired, names};
 use serde_json::Value;
@@ -61,6 +61,10 @@ impl Update<'_> {
         let Self { job, pod, .. } = *self;
         // A resize is on record before it is made, or one that the tenant takes back at the wrong moment would stay.
         let merged = self.merge().await;
+        if merged.is_ok() {
+            // Its labels are right now, whatever else this run may have to wait for.
+            ordering::leave_backlog(job, None);
+        }
         let mut result = both(self.resize().await, merged);
         report::removed(job, &pod.object, &self.desired).await;
         for container in Vec::from_iter(update::new_ephemeral_containers(&self.live, &pod.value).cloned()) {

@@ -25,7 +25,8 @@ pub struct Wait {
     deadline: Instant,
     /// Whether the last look held the pod for something that the deadline ends.
     is_deadline_running: bool,
-    quiet_until: Instant,
+    /// For each reason that held the pod quietly at the last look, since when it has.
+    quiet_since: Vec<(Reason, Instant)>,
     /// What holds the pod no longer, and since when. It is true only as long as `basis` lasts.
     passed: HashMap<Key, Instant>,
     basis: Basis,
@@ -35,9 +36,8 @@ pub struct Wait {
 
 impl Wait {
     pub fn new(seen: Instant, timeout: Duration, basis: Basis) -> Self {
-        let (deadline, quiet_until) = (Instant::now() + timeout, Instant::now() + QUIET_WAIT);
-        let (passed, required) = Default::default();
-        Self { seen, timeout, deadline, is_deadline_running: true, quiet_until, passed, basis, required }
+        let (deadline, (quiet_since, passed, required)) = (Instant::now() + timeout, Default::default());
+        Self { seen, timeout, deadline, is_deadline_running: true, quiet_since, passed, basis, required }
     }
 
     /// A restore may have undone all that has passed, so it takes time again. A deadline that was running stays, or a
@@ -60,6 +60,7 @@ pub struct Gate<'a> {
     is_open: bool,
     /// The last of the holds that are not reported.
     quiet_hold: Option<Key>,
+    was_quiet_since: Vec<(Reason, Instant)>,
     reports: Vec<(Reason, String)>,
 }
 
@@ -70,7 +71,8 @@ impl<'a> Gate<'a> {
             wait.start_over(basis);
         }
         wait.is_deadline_running = false;
-        Self { pod, queue, verdicts, wait, is_open: true, quiet_hold: None, reports: Vec::new() }
+        let was_quiet_since = std::mem::take(&mut wait.quiet_since);
+        Self { pod, queue, verdicts, wait, is_open: true, quiet_hold: None, was_quiet_since, reports: Vec::new() }
     }
 
     /// Ends the look. Returns the wait for the next one, and what to tell the tenant.
@@ -130,10 +132,13 @@ impl<'a> Gate<'a> {
 
     /// As [`Self::hold`], for something that normally arrives in a moment: it is reported only if it does not.
     pub fn hold_quietly(&mut self, needed: &Key, reason: Reason, why: String) {
-        if Instant::now() >= self.wait.quiet_until {
+        let since =
+            self.was_quiet_since.iter().find(|(it, _)| *it == reason).map_or_else(Instant::now, |(_, since)| *since);
+        self.wait.quiet_since.push((reason, since));
+        if since.elapsed() >= QUIET_WAIT {
             return self.hold(needed, reason, why);
         }
-        self.hold_until(needed, self.wait.quiet_until);
+        self.hold_until(needed, since + QUIET_WAIT);
     }
 
     /// Holds the pod until there is news of `needed`, or it is overdue.

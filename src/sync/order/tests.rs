@@ -128,6 +128,8 @@ async fn a_wait_for_what_is_on_its_way_is_reported_only_if_it_lasts() {
     assert_eq!(hold(), ["why"]);
     advance(100 * QUIET_WAIT).await;
     assert!(rig.due().is_empty(), "a held pod polls");
+    rig.look(|gate| gate.hold(&key("other"), Reason::WaitingForDependency, "other".into()));
+    assert!(hold().is_empty(), "the time spent on something else counts against this");
 }
 
 #[tokio::test(start_paused = true)]
