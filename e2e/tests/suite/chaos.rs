@@ -142,8 +142,9 @@ async fn what_is_written_and_deleted_between_two_lists_comes_back() {
         proxy.inject(Fault::Refuse(500), move |request| request.is("list", SECRET) && request.namespace == place);
     unlisted.wait_hits(1).await;
 
+    // Only what a pod needs is written without a list.
     ns.tenant.create(SECRET, secret("db", &[])).await;
-    let app = ns.tenant.create(POD, pod("app").unschedulable()).await;
+    let app = ns.tenant.create(POD, pod("app").env_from(json!({"secretRef": {"name": "db"}})).unschedulable()).await;
     ns.super_.wait_exists(POD, "app").await;
     ns.super_.wait_exists(SECRET, "db").await;
     // After this, the syncer has nothing left to do for the pod.
