@@ -137,6 +137,28 @@ async fn after_a_restore_no_new_pod_comes_before_the_deletion_of_a_namespaces_la
 }
 
 #[tokio::test]
+async fn after_a_restart_no_new_pod_comes_before_the_deletion_of_a_namespaces_last_policy() {
+    let rig = Rig::private(PlaneSpec::default()).await;
+    let proxy = rig.super_.proxy();
+    let mut syncer = rig.syncer().super_kubeconfig(proxy.kubeconfig()).flag(POLICIES).start().await;
+    let ns = rig.namespace("unwatched").await;
+    ns.tenant.create(NETWORK_POLICY, deny()).await;
+    ns.super_.wait_exists(NETWORK_POLICY, DENY_COPY).await;
+    syncer.kill();
+    ns.tenant.delete(NETWORK_POLICY, "deny").await;
+    ns.tenant.create(POD, pod("new").unschedulable()).await;
+
+    let unlisted = hold(&proxy, &ns, |request| request.is("list", NETWORK_POLICY));
+    syncer.respawn();
+    unlisted.wait_hits(1).await;
+    tokio::time::sleep(TEMPTATION).await;
+    assert_eq!(ns.super_.find(POD, "new").await, None);
+    drop(unlisted);
+    ns.super_.wait_exists(POD, "new").await;
+    assert_eq!(ns.super_.find(NETWORK_POLICY, DENY_COPY).await, None);
+}
+
+#[tokio::test]
 async fn after_a_handover_no_new_pod_comes_before_an_earlier_policy() {
     let rig = Rig::private(PlaneSpec::default()).await;
     let (leaders, standbys) = (rig.super_.proxy(), rig.super_.proxy());

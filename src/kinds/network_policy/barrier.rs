@@ -10,14 +10,15 @@
 
 use super::opening;
 use super::state::Policies;
-use crate::api::Kind;
+use crate::api::{Basis, Kind};
 use crate::engine::{Flow, Key};
 use crate::sync::{
-    Age, Context, Declaration, Dependency, Error, Gate, Hold, Job, Need, Place, Result, Seen, Verdict, Waiter,
-    ordering, slot, super_namespace,
+    Age, Context, Declaration, Dependency, Error, Gate, Hold, Job, Need, PerTerm, Place, Result, Seen, Verdict, Waiter,
+    copies, lasting, ordering, slot, super_namespace,
 };
 use crate::translate::event::Reason;
 use crate::translate::marks;
+use std::cell::RefCell;
 use std::sync::Arc;
 use tokio::time::Instant;
 
@@ -25,8 +26,12 @@ const KIND: Kind = Kind::NETWORK_POLICY;
 const CATCH_UP: Flow = Flow::Task("NetworkPolicies");
 const RELABEL: Flow = Flow::Task("Isolation");
 
+/// The epochs in which the namespaces without a watch of policies were last put into the backlog.
+type Searched = PerTerm<RefCell<Option<Basis>>>;
+
 pub fn declare(policies: &'static Policies) -> [Declaration; 2] {
-    let barrier = Declaration::new(CATCH_UP, KIND, catch_up)
+    let searched = lasting(Searched::default());
+    let barrier = Declaration::new(CATCH_UP, KIND, async move |job: &Job| catch_up(job, searched).await)
         .before_pods(Dependency::new(async move |job: &Job, _: &Waiter<'_>, gate: &mut Gate<'_>| {
             check(job, policies, gate)
         }))
@@ -103,23 +108,33 @@ fn need(job: &Job, policies: &Policies, key: &Key) -> Need {
     }
 }
 
-async fn catch_up(job: &Job) -> Result {
+async fn catch_up(job: &Job, searched: &Searched) -> Result {
     if !ordering::owes_verdict(job) {
         return Ok(());
     }
     // The verdict says only that the backlog is complete.
-    let result = fill_backlog(job).await.map(|()| Verdict::Copied);
+    let result = fill_backlog(job, searched).await.map(|()| Verdict::Copied);
     ordering::give_verdict(job, &result, None);
     result.map(drop)
 }
 
-async fn fill_backlog(job: &Job) -> Result {
+async fn fill_backlog(job: &Job, searched: &Searched) -> Result {
     let (cx, policies) = (&*job.cx, job.originals(KIND));
     job.require_current(policies)?;
+    job.require_current(cx.caches.in_super(Kind::NAMESPACE))?;
     let list = cx.tenant.summary(KIND).await?;
     policies.until(|| !policies.is_current() || policies.has_reached(&list)).await;
     if !policies.is_current() {
         return Err(Error::Behind("the cache of NetworkPolicies"));
+    }
+    // A namespace's last policy may have been deleted while no syncer ran, and have left its copy unwatched.
+    if searched.get(cx).replace(Some(job.basis.clone())).is_none_or(|earlier| earlier.is_over()) {
+        for origin in cx.caches.in_super(Kind::NAMESPACE).all().iter().filter_map(|it| super_namespace::origin(cx, it))
+        {
+            if cx.caches.copies(KIND, &origin.name).is_none() {
+                ordering::add_to_backlog(cx, relabelling(&origin.name.into()), Age::Unknown);
+            }
+        }
     }
     // Only its next list can show what a restore has done to the copies in a namespace.
     let pods = cx.caches.all_copies(Kind::POD).into_iter().filter(|(namespace, _)| policies.has_any_in(namespace));
@@ -132,6 +147,7 @@ async fn fill_backlog(job: &Job) -> Result {
 async fn relabel(job: &Job, policies: &Policies) -> Result {
     let (cx, namespace) = (&*job.cx, &job.key.namespace);
     job.require_current(job.originals(KIND))?;
+    copies::watch_if_any(job, KIND).await?;
     slot::cache(job, KIND, false)?;
     // Without a policy, a label that is left only denies, and the list of pods has it taken off.
     if !job.originals(KIND).has_any_in(namespace)

@@ -94,15 +94,22 @@ fn namespace_changed(cx: &Context, _: &Seen<'_>, change: &Change<'_>) {
 
 /// Starts a watch for each kind that has copies in this namespace and no originals.
 async fn sweep(job: &Job) -> Result {
-    let (cx, namespace, selector) = (&*job.cx, &job.key.namespace, marks::selector(&job.cx.rules.tenant));
-    for &Traits { kind, .. } in cx.catalog.copied() {
-        if super_namespace::was_set_up(cx, namespace) && cx.caches.copies(kind, namespace).is_none() {
-            let _slot = cx.state.pacer.slot(false).await;
-            let page =
-                cx.super_.page(kind, &job.super_namespace(), &[("labelSelector", &selector), ("limit", "1")]).await?;
-            if !page.items.is_empty() {
-                watch(cx, kind, namespace);
-            }
+    for &Traits { kind, .. } in job.cx.catalog.copied() {
+        if job.cx.caches.copies(kind, &job.key.namespace).is_none() {
+            let _slot = job.cx.state.pacer.slot(false).await;
+            watch_if_any(job, kind).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Starts the watch of a kind in this job's namespace, if it has none and the super cluster has a copy there.
+pub async fn watch_if_any(job: &Job, kind: Kind) -> Result {
+    let (cx, namespace) = (&*job.cx, &job.key.namespace);
+    if cx.caches.copies(kind, namespace).is_none() && super_namespace::was_set_up(cx, namespace) {
+        let query = [("labelSelector", &*marks::selector(&cx.rules.tenant)), ("limit", "1")];
+        if !cx.super_.page(kind, &job.super_namespace(), &query).await?.items.is_empty() {
+            watch(cx, kind, namespace);
         }
     }
     Ok(())
