@@ -18,15 +18,19 @@ use crate::sync::{
 };
 use crate::translate::event::Reason;
 use crate::translate::marks;
+use futures::future::join_all;
 use std::cell::RefCell;
 use std::sync::Arc;
-use tokio::time::Instant;
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
 
 const KIND: Kind = Kind::NETWORK_POLICY;
 const CATCH_UP: Flow = Flow::Task("NetworkPolicies");
 const RELABEL: Flow = Flow::Task("Isolation");
+/// After this, a namespace that has not answered is left to the backlog.
+const SEARCH_TIME: Duration = Duration::from_secs(10);
 
-/// The epochs in which the namespaces without a watch of policies were last put into the backlog.
+/// The epochs in which the namespaces without a watch of policies were last searched.
 type Searched = PerTerm<RefCell<Option<Basis>>>;
 
 pub fn declare(policies: &'static Policies) -> [Declaration; 2] {
@@ -127,14 +131,10 @@ async fn fill_backlog(job: &Job, searched: &Searched) -> Result {
     if !policies.is_current() {
         return Err(Error::Behind("the cache of NetworkPolicies"));
     }
-    // A namespace's last policy may have been deleted while no syncer ran, and have left its copy unwatched.
-    if searched.get(cx).replace(Some(job.basis.clone())).is_none_or(|earlier| earlier.is_over()) {
-        for origin in cx.caches.in_super(Kind::NAMESPACE).all().iter().filter_map(|it| super_namespace::origin(cx, it))
-        {
-            if cx.caches.copies(KIND, &origin.name).is_none() {
-                ordering::add_to_backlog(cx, relabelling(&origin.name.into()), Age::Unknown);
-            }
-        }
+    let searched = searched.get(cx);
+    if searched.borrow().as_ref().is_none_or(Basis::is_over) {
+        search_unwatched(cx).await;
+        searched.replace(Some(job.basis.clone()));
     }
     // Only its next list can show what a restore has done to the copies in a namespace.
     let pods = cx.caches.all_copies(Kind::POD).into_iter().filter(|(namespace, _)| policies.has_any_in(namespace));
@@ -144,10 +144,22 @@ async fn fill_backlog(job: &Job, searched: &Searched) -> Result {
     Ok(())
 }
 
+/// A namespace's last policy may have been deleted while no syncer ran, and have left its copy unwatched. This takes no
+/// worker of that namespace, since all of those may hang.
+async fn search_unwatched(cx: &Context) {
+    let search = async |namespace: Arc<str>| {
+        if !matches!(timeout(SEARCH_TIME, copies::watch_if_any(cx, KIND, &namespace)).await, Ok(Ok(()))) {
+            ordering::add_to_backlog(cx, relabelling(&namespace), Age::Unknown);
+        }
+    };
+    let namespaces = cx.caches.in_super(Kind::NAMESPACE).all();
+    join_all(namespaces.iter().filter_map(|it| super_namespace::origin(cx, it)).map(|it| search(it.name.into()))).await;
+}
+
 async fn relabel(job: &Job, policies: &Policies) -> Result {
     let (cx, namespace) = (&*job.cx, &job.key.namespace);
     job.require_current(job.originals(KIND))?;
-    copies::watch_if_any(job, KIND).await?;
+    copies::watch_if_any(cx, KIND, namespace).await?;
     slot::cache(job, KIND, false)?;
     // Without a policy, a label that is left only denies, and the list of pods has it taken off.
     if !job.originals(KIND).has_any_in(namespace)

@@ -97,18 +97,17 @@ async fn sweep(job: &Job) -> Result {
     for &Traits { kind, .. } in job.cx.catalog.copied() {
         if job.cx.caches.copies(kind, &job.key.namespace).is_none() {
             let _slot = job.cx.state.pacer.slot(false).await;
-            watch_if_any(job, kind).await?;
+            watch_if_any(&job.cx, kind, &job.key.namespace).await?;
         }
     }
     Ok(())
 }
 
-/// Starts the watch of a kind in this job's namespace, if it has none and the super cluster has a copy there.
-pub async fn watch_if_any(job: &Job, kind: Kind) -> Result {
-    let (cx, namespace) = (&*job.cx, &job.key.namespace);
+/// Starts the watch of a kind in a namespace, if it has none and the super cluster has a copy there.
+pub async fn watch_if_any(cx: &Context, kind: Kind, namespace: &Arc<str>) -> Result {
     if cx.caches.copies(kind, namespace).is_none() && super_namespace::was_set_up(cx, namespace) {
         let query = [("labelSelector", &*marks::selector(&cx.rules.tenant)), ("limit", "1")];
-        if !cx.super_.page(kind, &job.super_namespace(), &query).await?.items.is_empty() {
+        if !cx.super_.page(kind, &cx.rules.tenant.namespace(namespace), &query).await?.items.is_empty() {
             watch(cx, kind, namespace);
         }
     }
